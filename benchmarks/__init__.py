@@ -1,0 +1,1 @@
+"""tilekit beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,32 @@
+"""Run the benchmarks: a table on the terminal, and JSON and a plot in a folder."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from benchmarks import gemm, results, streaming
+
+SUITES = {"gemm": gemm, "streaming": streaming}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.exit(1, "The benchmarks need a GPU, and this machine has none.\n")
+
+    print(", ".join(f"{key} {value}" for key, value in results.machine().items()), end="\n\n")
+    rows = []
+    for name in options.suites:
+        measured = list(SUITES[name].run())
+        print(results.table(measured), end="\n\n", flush=True)
+        rows += measured
+    results.save(rows, options.out)
+    print(f"Wrote results.json and results.png to {options.out}")
+
+
+if __name__ == "__main__":
+    main()

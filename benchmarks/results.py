@@ -1,0 +1,92 @@
+"""What a benchmark measures, and how that is shown."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from pathlib import Path
+
+import cutlass
+import torch
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+from tilekit.debug import timing
+
+AGAIN = "peer again"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One case, timed for tilekit and for its peer in the same rounds."""
+
+    group: str
+    case: str
+    peer: str
+    unit: str
+    work: float
+    """What one call does, such that `work / seconds` is in `unit`."""
+    seconds: float
+    peer_seconds: float
+    noise: float
+    """The peer against itself: a ratio that would be 1 on a perfect clock."""
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.seconds
+
+
+def measure(group, cases, peer, inputs, work, unit, **options) -> list[Row]:
+    """Time each of `cases`, a dict of functions, beside `peer`, a name and a function."""
+    name, function = peer
+    seconds = timing.compare({**cases, name: function, AGAIN: function}, inputs, **options)
+    noise = seconds[name] / seconds[AGAIN]
+    return [Row(group, case, name, unit, work, seconds[case], seconds[name], noise) for case in cases]
+
+
+def by_group(rows: list[Row]) -> list[tuple[str, list[Row]]]:
+    return [(group, list(members)) for group, members in groupby(rows, lambda row: row.group)]
+
+
+def table(rows: list[Row]) -> str:
+    sections = []
+    for group, members in by_group(rows):
+        unit, peer = members[0].unit, members[0].peer
+        lines = [
+            [r.case, r.seconds * 1e6, r.work / r.seconds, r.work / r.peer_seconds, r.ratio, r.noise]
+            for r in members
+        ]
+        lines.append(["geometric mean", *[None] * 3, statistics.geometric_mean(r.ratio for r in members)])
+        headers = [group, "µs", unit, peer, "ratio", "noise"]
+        sections.append(tabulate(lines, headers, "github", floatfmt=("", ".1f", ".0f", ".0f", ".3f", ".3f")))
+    return "\n\n".join(sections)
+
+
+def machine() -> dict[str, str]:
+    return {
+        "gpu": torch.cuda.get_device_name(),
+        "torch": torch.__version__,
+        "dsl": cutlass.__version__,
+    }
+
+
+def save(rows: list[Row], folder: Path) -> None:
+    """Write results.json and results.png."""
+    folder.mkdir(parents=True, exist_ok=True)
+    records = [{**asdict(row), "ratio": row.ratio} for row in rows]
+    (folder / "results.json").write_text(json.dumps({**machine(), "rows": records}, indent=1))
+
+    groups = by_group(rows)
+    figure = Figure(figsize=(8, 0.22 * len(rows) + 0.8 * len(groups) + 0.4), layout="constrained")
+    figure.suptitle(machine()["gpu"])
+    heights = [len(members) for _, members in groups]
+    plots = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
+    for plot, (group, members) in zip(plots, groups, strict=True):
+        ratios = [row.ratio for row in members]
+        colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
+        plot.bar_label(plot.barh([row.case for row in members], ratios, color=colours), fmt=" %.2f")
+        plot.axvline(1, color="black", linewidth=0.8)
+        plot.set_title(f"{group}: speed relative to {members[0].peer}", loc="left", fontsize=10)
+        plot.margins(x=0.1)
+        plot.invert_yaxis()
+    figure.savefig(folder / "results.png", dpi=130)

@@ -1,0 +1,63 @@
+"""A persistent, warp-specialised GEMM with multicast loads and any Python function as its epilogue.
+
+Run it on a Hopper GPU: python examples/gemm.py
+"""
+
+import cutlass
+import torch
+from cutlass import cute
+
+import tilekit as tk
+from tilekit import mma, runtime, tma
+
+BM, BN, BK = 128, 256, 64
+CLUSTER = 2  # Two blocks, one above the other, each load half of B for both.
+TEAM = tk.Team(math=tk.Role(warps=8, registers=232), load=tk.Role(warps=1, registers=40))
+
+
+@cute.kernel
+def gemm_kernel(a: tma.Map, b: tma.Map, c: tma.Map, order, epilogue: cutlass.Constexpr):
+    pipe = tk.Pipeline(a, b, stages=4, producer=TEAM.load, consumer=TEAM.math)
+    acc = mma.Accumulator((BM, BN), TEAM.math)
+    outbox = tma.Outbox(c, TEAM.math, per_warp=True)
+
+    def load():
+        for turn in order.mine():
+            m, n = order[turn]
+            for k in range(a.count(1)):
+                tma.fill(pipe, a[m, k], b[n, k])
+
+    def math():
+        for turn in order.mine():
+            acc.zero()
+            for _ in range(a.count(1)):
+                stage = pipe.wait()
+                acc.mma(*stage.tiles, release=stage)
+            outbox.store(order[turn], acc.read().map(epilogue))
+
+    TEAM.run(load=load, math=math)
+
+
+@cute.jit
+def gemm(a, b, c, stream, epilogue: cutlass.Constexpr):
+    """c = epilogue(a @ b.T)"""
+    a_map = tma.Map(a, (BM, BK))
+    b_map = tma.Map(b, (BN, BK), multicast=CLUSTER)
+    c_map = tma.Map(c, (16, 64))  # What one warp sends at a time.
+    order = tk.TileOrder(a_map.count(0), b_map.count(0), cluster=CLUSTER)
+    kernel = gemm_kernel(a_map, b_map, c_map, order, epilogue)
+    TEAM.launch(kernel, grid=order.grid, cluster=CLUSTER, stream=stream)
+
+
+def relu(x):
+    return cute.where(x > 0, x, 0.0)
+
+
+if __name__ == "__main__":
+    matrices = [runtime.matrix(cutlass.BFloat16) for _ in "abc"]
+    linear_relu = runtime.compile(gemm, *matrices, runtime.current_stream(), relu)
+
+    x, w, y = torch.randn(3, 4096, 4096, dtype=torch.bfloat16, device="cuda")
+    linear_relu(x, w, y)
+    torch.testing.assert_close(y, torch.relu(x @ w.T), atol=0.01, rtol=0.01)
+    print("y = relu(x @ w.T) agrees with torch")

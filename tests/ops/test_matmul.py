@@ -1,0 +1,162 @@
+import threading
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import assert_equal, integers, matching, refused, require_gpu, zeros
+from tilekit import debug, ops, runtime
+from tilekit.kernels.gemm import Config
+from tilekit.ops import products
+
+BF16 = torch.bfloat16
+
+
+def operand(rows, columns, transposed=False, dtype=BF16, seed=0):
+    """A slice of a wider buffer, whose other elements would spoil a product that read them."""
+    require_gpu()
+    if transposed:
+        return operand(columns, rows, dtype=dtype, seed=seed).T
+    buffer = zeros(rows + 1, (columns + 23) // 8 * 8, dtype=dtype) + torch.nan
+    buffer[1:, 8 : 8 + columns] = integers(rows, columns, dtype=dtype, seed=seed)
+    return buffer[1:, 8 : 8 + columns]
+
+
+def assert_product(c, a, b):
+    assert (c.dtype, c.shape) == (a.dtype, (a.shape[0], b.shape[1]))
+    assert_equal(c, a.double() @ b.double())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [BF16, torch.float16])
+@pytest.mark.parametrize("transposed", [(False, True), (False, False), (True, False), (True, True)])
+@settings(max_examples=60)
+@given(sizes=st.tuples(*[st.integers(0, 700) | st.sampled_from([1, 8, 128, 256, 2056])] * 3))
+def test_exact_at_any_size(dtype, transposed, sizes):
+    m, n, k = sizes
+    a, b = operand(m, k, transposed[0], dtype), operand(k, n, transposed[1], dtype, seed=1)
+    assert_product(ops.matmul(a, b), a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(4096, 4096, 4096), (3000, 5003, 1000), (20_000, 264, 72)])
+def test_exact_on_many_tiles(sizes):
+    m, n, k = sizes
+    a, b = operand(m, k), operand(k, n, transposed=True, seed=1)
+    assert_product(ops.matmul(a, b), a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("stages", [2, 3, 4])
+def test_the_phase_carries_from_tile_to_tile(stages):
+    kernel = runtime.compile(
+        *products.specimen(config=Config(stages=stages, blocks=2)), arch="sm_90a"
+    )
+    for k in 64, 192, 320, 384, 448:
+        a, b, c = operand(640, k), operand(k, 768, transposed=True), zeros(640, 768, dtype=BF16)
+        kernel(a, b, c)
+        assert_product(c, a, b)
+
+
+@pytest.mark.gpu
+def test_a_chain_of_products_each_sees_the_one_before():
+    x = operand(2048, 2048)
+    shift = torch.eye(2048, dtype=BF16, device="cuda").roll(1, 1)
+    y = x
+    for _ in range(200):
+        y = ops.matmul(y, shift)
+    assert_equal(y, x.roll(200, 1))
+
+
+@pytest.mark.gpu
+def test_broadcast_rows_and_offsets_above_two_billion():
+    b = operand(64, 64)
+    repeated = operand(1, 64).expand(300, 64)
+    assert_product(ops.matmul(repeated, b), repeated, b)
+    far = torch.empty(2**31 + 2**25, dtype=BF16, device="cuda").view(-1, 2**24)[:, :64]
+    far.copy_(operand(130, 64))
+    assert_product(ops.matmul(far, b), far, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [2**15, 2**15 + 1])
+def test_an_output_of_more_than_two_billion_elements(n):
+    a, b = operand(2**16 + 8, 8), operand(8, n, transposed=True)
+    assert_product(ops.matmul(a, b)[-300:], a[-300:], b)
+
+
+@pytest.mark.gpu
+def test_runs_on_the_current_stream_of_any_thread_and_in_a_graph():
+    a, b = operand(256, 512), operand(512, 256)
+    ops.matmul(a, b)
+    results = []
+
+    def on_a_side_stream():
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(50_000_000)
+            results.append(ops.matmul(-a.contiguous(), b).cpu())
+
+    torch.cuda.synchronize()
+    thread = threading.Thread(target=on_a_side_stream)
+    thread.start()
+    thread.join()
+    assert_product(results[0], -a, b)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        c = ops.matmul(a, b)
+    a.copy_(operand(256, 512, seed=5))
+    graph.replay()
+    assert_product(c, a, b)
+
+
+@pytest.mark.gpu
+def test_parameters_work_where_no_gradient_is_recorded():
+    a, b = operand(8, 64), torch.nn.Parameter(operand(64, 8).contiguous())
+    with torch.no_grad():
+        assert_product(ops.matmul(a, b), a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("message", "view"),
+    [
+        ("`a` starts 2 bytes past", lambda x: x.flatten()[1:4097].view(64, 64)),
+        (r"`a` has strides \(100, 1\)", lambda x: x.flatten()[:6400].view(64, 100)[:, :64]),
+        (r"`a` has strides \(128, 2\)", lambda x: x[:, ::2]),
+    ],
+)
+def test_unaligned_operands_are_refused(message, view):
+    b = operand(64, 64)
+    with refused(message):
+        ops.matmul(view(zeros(64, 128, dtype=BF16)), b)
+
+
+@pytest.mark.parametrize(
+    ("message", "change"),
+    [
+        ("on one GPU", lambda x: x),
+        ("must be a matrix", lambda x: x[None]),
+        ("must be bfloat16 or float16", lambda x: x.float()),
+        ("Convert one of them", lambda x: x.half()),
+        ("`a` has 4 columns, but `b` has 8 rows", lambda x: x[:, :4]),
+        ("no backward", lambda x: x.clone().requires_grad_()),
+        ("dense torch.Tensor", lambda x: x.tolist()),
+    ],
+)
+def test_other_inputs_are_refused(message, change):
+    x = torch.zeros(8, 8, dtype=BF16)
+    with refused(message):
+        ops.matmul(change(x), x)
+
+
+@pytest.mark.parametrize(
+    "kind", [(BF16, 1, 0, True), (torch.float16, 0, 1, True), (BF16, 1, 1, False)]
+)
+def test_no_spill_no_serialised_wgmma_and_both_budgets(kind):
+    report = debug.report(*products.specimen(*kind), arch="sm_90a")
+    assert (report.spill_bytes, report.stack_bytes, report.notices) == (0, 0, ())
+    assert len(matching(report.instructions, "USETMAXREG")) == 2
+    assert matching(report.instructions, "HGMMA.64x256x16")
+    assert matching(report.instructions, "UTMALDG.2D.MULTICAST")

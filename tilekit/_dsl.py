@@ -1,0 +1,374 @@
+"""Every private or experimental name of the CuTe DSL that tilekit depends on.
+
+A new DSL release can break this file and no other.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cutlass
+from cutlass import Boolean, Int32, Int64, Numeric, cute
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import cuda, llvm, nvvm, scf
+from cutlass.cute.launch_facts import _get_launch_facts
+from cutlass.cutlass_dsl import BaseDSL, EnableTVMFFI, get_current_compile_options
+from cutlass.experimental import cuda as xcuda
+
+_KERNEL_OPS = ("cuda.kernel", "lir.func")
+
+
+def architecture() -> cutlass.Arch:
+    """The target being compiled for."""
+    return BaseDSL._get_dsl().get_arch_enum()
+
+
+# The kernel being traced
+
+
+def _enclosing_blocks() -> Iterator[Any]:
+    block = ir.InsertionPoint.current.block
+    while True:
+        yield block
+        if block.owner.operation.name in (*_KERNEL_OPS, "func.func"):
+            return
+        block = block.owner.operation.block
+
+
+def _function() -> Any:
+    *_, body = _enclosing_blocks()
+    return body.owner.operation
+
+
+def is_tracing() -> bool:
+    return ir.Context.current is not None
+
+
+def in_kernel() -> bool:
+    return is_tracing() and _function().name in _KERNEL_OPS
+
+
+def kernel_identity() -> tuple[object, str]:
+    """A value that is equal for two calls exactly when one trace of one kernel makes both."""
+    return ir.Context.current, _function().attributes["sym_name"].value
+
+
+def launch_shape() -> tuple[tuple[int, int, int] | None, tuple[int, int, int] | None, int]:
+    """The kernel's block, its cluster and its `min_blocks_per_mp`; None where dynamic."""
+    facts, attributes = _get_launch_facts(), _function().attributes
+    cluster = facts.exact_cluster_dim if facts.cluster_launch else (1, 1, 1)
+    blocks = attributes["nvvm.minctasm"].value if "nvvm.minctasm" in attributes else 0
+    return facts.exact_block_dim, cluster, blocks
+
+
+def is_cooperative() -> bool:
+    return bool(_get_launch_facts().cooperative_launch)
+
+
+@contextmanager
+def at_entry() -> Iterator[None]:
+    """Emit code at the start of the kernel, where every thread runs it."""
+    with ir.InsertionPoint.at_block_begin(_function().regions[0].blocks[0]):
+        yield
+
+
+_exits: list[tuple[object, Any, Callable[[], None]]] = []
+
+
+def at_exit(emit: Callable[[], None]) -> None:
+    """Have `emit` add code at the end of the kernel, once the user's body is traced."""
+    BaseDSL._get_dsl().register_trace_finalize_hook(_emit_exits)
+    _exits.append((ir.Context.current, _function(), emit))
+
+
+def _emit_exits(dsl: object, module: Any, name: str) -> None:
+    # Entries of another context are left over from a trace that raised.
+    pending = [entry for entry in _exits if entry[0] is module.context]
+    _exits.clear()
+    for _, kernel, emit in pending:
+        with ir.InsertionPoint.at_block_terminator(kernel.regions[0].blocks[0]), kernel.location:
+            emit()
+
+
+def shared_bytes(module: Any) -> int:
+    """The most shared memory that a kernel of a traced module allocates."""
+    totals = [0]
+
+    def visit(op: Any) -> Any:
+        if op.name in _KERNEL_OPS:
+            totals.append(0)
+        elif op.name == "cute.memref.alloca" and "smem.partition_id" in op.attributes:
+            found = re.search(r'(?:align<(\d+)>, )?"(\d+):', str(op.results[0].type))
+            alignment, size = map(int, found.groups("1"))  # type: ignore[union-attr]
+            totals[-1] = -(-totals[-1] // alignment) * alignment + size
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return max(totals)
+
+
+# Emitting code
+
+
+@contextmanager
+def when(condition: Any) -> Iterator[None]:
+    """A run-time `if` as a `with` block, for helpers that the DSL does not preprocess."""
+    if condition is True:
+        yield
+        return
+    with ir.InsertionPoint(scf.IfOp(Boolean(condition).ir_value()).then_block):
+        yield
+        scf.YieldOp([])
+
+
+@contextmanager
+def located(loc: Any, ip: Any) -> Iterator[None]:
+    """Honour the `loc` and `ip` arguments that DSL operations conventionally take."""
+    with ExitStack() as stack:
+        for context in (loc, ip):
+            if context is not None:
+                stack.enter_context(context)
+        yield
+
+
+def elect() -> Boolean:
+    return Boolean(nvvm.elect_sync())
+
+
+def is_raw_value(value: object) -> bool:
+    return isinstance(value, ir.Value)
+
+
+def inline_asm(
+    text: str,
+    constraints: str,
+    outputs: Sequence[type[Numeric]],
+    inputs: Sequence[Numeric],
+    *,
+    pure: bool,
+) -> list[Numeric]:
+    """Inline PTX with explicit constraints.
+
+    `cute.arch.inline_ptx` cannot return tied operands, which WGMMA's accumulators are, and it
+    turns a folded predicate into an immediate, which does not assemble.
+    """
+    types = [dtype.mlir_type for dtype in outputs]
+    result_type = llvm.StructType.get_literal(types) if len(types) > 1 else next(iter(types), None)
+    values = [value.ir_value() for value in inputs]
+    result = llvm.inline_asm(result_type, values, text, constraints, has_side_effects=not pure)
+    if len(outputs) < 2:
+        return [dtype(result) for dtype in outputs]
+    return [dtype(llvm.extractvalue(types[i], result, [i])) for i, dtype in enumerate(outputs)]
+
+
+def swizzle_of(pointer: Any) -> tuple[int, int, int]:
+    """The (bits, base, shift) of a pointer's swizzle; zero bits if it has none."""
+    if not pointer.type.is_swizzled:
+        return 0, 4, 3
+    swizzle = pointer.type.swizzle_type
+    return swizzle.num_bits, swizzle.num_base, swizzle.num_shift
+
+
+# Reading traced code back
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A traced integer as a tree. An opaque one is `Term("multiple", n)`: some multiple of n."""
+
+    op: str
+    args: tuple[Any, ...] = ()
+
+
+_ARITHMETIC = {
+    **{"addi": "+", "subi": "-", "muli": "*", "andi": "&", "ori": "|", "xori": "^", "shli": "<<"},
+    **dict.fromkeys(("divsi", "divui", "floordivsi"), "//"),
+    **dict.fromkeys(("remsi", "remui"), "%"),
+    **dict.fromkeys(("shrsi", "shrui"), ">>"),
+}
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "u<", "u<=", "u>", "u>=")
+_TRANSPARENT = (
+    *("arith.extsi", "arith.extui", "cute.assume", "cute.recast_iter", "cute.make_view"),
+    *("cute_nvgpu.arch.make_warp_uniform",),
+)
+
+
+def term(value: Any, memo: dict[Any, Term] | None = None) -> Term:
+    """How an integer was computed, or for a pointer its address in bits."""
+    memo = {} if memo is None else memo
+    value = ir.Value(value.ir_value() if isinstance(value, Numeric) else _unwrap(value))
+    if value not in memo:
+        memo[value] = _read_term(value, memo)
+    return memo[value]
+
+
+def _unwrap(value: Any) -> Any:
+    return value if isinstance(value, ir.Value) else value.value
+
+
+def _read_term(value: Any, memo: dict[Any, Term]) -> Term:
+    def constant(number: int) -> Term:
+        return Term("constant", (number,))
+
+    def operand(index: int) -> Term:
+        return term(op.operands[index], memo)
+
+    kind = value.type
+    op = None if isinstance(value.owner, ir.Block) else value.owner.operation
+    name = op.name if op else ""
+    if name == "arith.constant" and isinstance(kind, ir.IntegerType):
+        return constant(int(op.attributes["value"].value))  # type: ignore[union-attr]
+    if name.removeprefix("arith.") in _ARITHMETIC:
+        return Term(_ARITHMETIC[name.removeprefix("arith.")], (operand(0), operand(1)))
+    if name == "arith.cmpi":
+        predicate = op.attributes["predicate"].value  # type: ignore[union-attr]
+        return Term(_COMPARISONS[predicate], (operand(0), operand(1)))
+    if name in _TRANSPARENT:
+        return operand(0)
+    if name == "cute.get_iter" and operand(0).op != "multiple":
+        return operand(0)
+    if name.startswith("nvvm.read.ptx.sreg."):
+        return Term("register", (name.removeprefix("nvvm.read.ptx.sreg."),))
+    if name == "nvvm.elect.sync":
+        return Term("==", (Term("register", ("laneid",)), constant(0)))
+    if name == "cute.make_int_tuple":
+        static = str(kind).split('"')[1]
+        if static.lstrip("-").isdigit():
+            return constant(int(static))
+        if static.startswith("?"):
+            return operand(0)
+    if name == "cute.inttoptr":
+        return Term("*", (operand(0), constant(8)))
+    if name == "cute.add_offset":
+        width = Numeric.from_mlir_type(kind.value_type).width
+        return Term("+", (operand(0), Term("*", (operand(1), constant(width)))))
+    return Term("multiple", (8 * kind.alignment if hasattr(kind, "alignment") else 1,))
+
+
+def conditions() -> list[tuple[Term, bool]]:
+    """The run-time conditions around the code being traced, each with the value it has here."""
+    memo: dict[Any, Term] = {}
+    return [
+        (term(block.owner.operands[0], memo), block == block.owner.regions[0].blocks[0])
+        for block in _enclosing_blocks()
+        if block.owner.operation.name == "scf.if"
+    ]
+
+
+# Host code
+
+
+def _module() -> Any:
+    return _function().parent
+
+
+def _host_call(name: str, result: Any, args: Sequence[Any], fixed: int | None = None) -> Any:
+    """Call a C function from a launcher. It is variadic after `fixed` arguments, if given."""
+    parameters = [str(arg.type) for arg in args[:fixed]] + ["..."] * (fixed is not None)
+    signature = ir.Type.parse(f"!llvm.func<{result or 'void'} ({', '.join(parameters)})>")
+    if name not in ir.SymbolTable(_module()):
+        with ir.InsertionPoint(_module().regions[0].blocks[0]):
+            llvm.LLVMFuncOp(name, ir.TypeAttr.get(signature))
+    variadic = ir.TypeAttr.get(signature) if fixed is not None else None
+    return llvm.call(result, args, [], [], callee=name, var_callee_type=variadic)
+
+
+def _host_string(text: str) -> Any:
+    body = _module().regions[0].blocks[0]
+    name, data = f"tilekit_string_{len(body.operations)}", text + "\0"
+    with ir.InsertionPoint(body):
+        llvm.GlobalOp(
+            ir.Type.parse(f"!llvm.array<{len(data.encode())} x i8>"),
+            name,
+            ir.Attribute.parse("#llvm.linkage<private>"),
+            constant=True,
+            value=ir.StringAttr.get(data),
+        )
+    return llvm.mlir_addressof(llvm.PointerType.get(), name)
+
+
+def _host_buffer(dtype: type[Numeric], count: int) -> Any:
+    return llvm.alloca(llvm.PointerType.get(), Int32(count).ir_value(), dtype.mlir_type)
+
+
+def abandon_launch(
+    failed: Any, error: type[Exception], message: str, values: Sequence[Any]
+) -> None:
+    """Leave the launcher with an error if `failed`. The message has a `%lld` for each value.
+
+    Only TVM-FFI can carry a message back to Python. Under the DSL's own calling convention it
+    is printed, and the call raises cudaErrorInvalidValue.
+    """
+    through_ffi = get_current_compile_options().options[EnableTVMFFI].value
+    numbers = [Int64(value).ir_value() for value in values]
+    size = len(message.encode()) + 20 * len(values) + 1
+    with when(failed):
+        if through_ffi or BaseDSL._get_dsl().envar.enable_tvm_ffi:
+            import tvm_ffi  # It loads torch, which the primitives must not do on import.
+
+            tvm_ffi.register_error(error.__name__, error)
+            text = _host_buffer(cutlass.Int8, size)
+            arguments = [text, Int64(size).ir_value(), _host_string(message), *numbers]
+            _host_call("snprintf", Int32.mlir_type, arguments, fixed=3)
+            _host_call("TVMFFIErrorSetRaisedFromCStr", None, [_host_string(error.__name__), text])
+            code = -1
+        else:
+            arguments = [Int32(2).ir_value(), _host_string(message + "\n"), *numbers]
+            _host_call("dprintf", Int32.mlir_type, arguments, fixed=2)
+            code = 1
+    cuda.return_if_error([(Int32(Boolean(failed)) * code).ir_value()])
+
+
+def device_attribute(attribute: int) -> Int32:
+    """An attribute of the current GPU, read each time the launcher runs."""
+    slot = _host_buffer(Int32, 1)
+    cuda.return_if_error([_host_call("_cudaGetDevice", Int32.mlir_type, [slot])])
+    arguments = [slot, Int32(attribute).ir_value(), llvm.load(Int32.mlir_type, slot)]
+    cuda.return_if_error([_host_call("_cudaDeviceGetAttribute", Int32.mlir_type, arguments)])
+    return Int32(llvm.load(Int32.mlir_type, slot))
+
+
+# Tensor maps. The DSL's stable TMA atoms have no L2 promotion, NaN fill or raw coordinates.
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A CUtensorMap, which reaches a kernel as a grid constant."""
+
+    value: ir.Value
+
+    def __extract_mlir_attributes__(self) -> list[Any]:
+        return cutlass.grid_constant.__extract_mlir_attributes__()
+
+    def address(self) -> Int64:
+        return Int64(xcuda.TensorMap(self.value).get_ptr().toint())
+
+
+def _tensor_map_options(swizzle: int, promotion: int, nan_fill: bool) -> dict[str, Any]:
+    return {
+        "swizzle": xcuda.TensorMapSwizzle({32: 1, 64: 2, 128: 3}.get(swizzle, 0)),
+        "l2_promotion": xcuda.TensorMapL2Promotion((0, 64, 128, 256).index(promotion)),
+        "oob_fill": xcuda.TensorMapFloatOOBFill(int(nan_fill)),
+    }
+
+
+def tiled_tensor_map(
+    base: cute.Pointer,
+    dtype: type[Numeric],
+    extents: Sequence[Any],
+    byte_strides: Sequence[Any],
+    box: Sequence[int],
+    *,
+    swizzle: int,
+    promotion: int,
+    nan_fill: bool,
+) -> TensorMap:
+    """cuTensorMapEncodeTiled. Axes go innermost first, and that axis has no stride."""
+    strides = [stride >> 4 for stride in byte_strides]
+    options = _tensor_map_options(swizzle, promotion, nan_fill)
+    address = Int64(base.toint())
+    return TensorMap(
+        xcuda.create_tensor_map_tiled(address, dtype, extents, strides, box, **options).value
+    )

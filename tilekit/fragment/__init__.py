@@ -1,0 +1,5 @@
+"""Tiles in registers."""
+
+from tilekit.fragment.fragment import Fragment
+
+__all__ = ["Fragment"]

@@ -1,0 +1,1 @@
+"""Kernels, one to a file, written with tilekit's public API alone."""

@@ -1,0 +1,108 @@
+"""Hopper's warpgroup MMA, one instruction a call. All four warps of a warpgroup call."""
+
+from typing import Any
+
+from cutlass import AddressSpace, Boolean, Uint32, cute
+
+from tilekit import analysis, numeric, ptx, target, warp
+from tilekit.errors import require, require_range
+from tilekit.mma.descriptor import Descriptor
+from tilekit.mma.operands import K_BYTES, register_type, type_names
+from tilekit.target import WARPGROUP
+
+M = 64
+
+
+def _require_warpgroups(call: str) -> None:
+    warp.require_whole(call)
+    target.WGMMA.require(call)
+    warps = analysis.calling_warps()
+    require(
+        all(w // WARPGROUP * WARPGROUP + i in warps for w in warps for i in range(WARPGROUP)),
+        f"{call} needs whole warpgroups, four warps from a multiple of four, "
+        f"but is called from warps {sorted(warps)}.",
+    )
+
+
+def fence() -> None:
+    """Order register accesses before the MMAs that follow. PTX: `wgmma.fence`."""
+    _require_warpgroups("wgmma.fence")
+    ptx.emit("wgmma.fence.sync.aligned")
+
+
+def commit() -> None:
+    """Close a group of MMAs. PTX: `wgmma.commit_group`."""
+    _require_warpgroups("wgmma.commit")
+    ptx.emit("wgmma.commit_group.sync.aligned")
+
+
+def wait(pending: int = 0, *results: cute.Tensor) -> None:
+    """Wait for all but the last `pending` groups. PTX: `wgmma.wait_group`.
+
+    Name the register tensors that are then complete, or the compiler may read them too early.
+    """
+    _require_warpgroups("wgmma.wait")
+    require_range("wgmma.wait", "pending", pending, 0, 7)
+    ptx.emit("wgmma.wait_group.sync.aligned", pending)
+    for result in results:
+        pin(result)
+
+
+def pin(d: cute.Tensor) -> None:
+    """Keep the compiler from moving accesses to a register tensor across this point. No PTX."""
+    _update(d, "// $0")
+
+
+def _update(d: cute.Tensor, template: str, *operands: Any) -> None:
+    """Emit an instruction whose first operand, read and written, is the register tensor."""
+    registers = numeric.registers(d.load(), register_type(d.element_type))
+    updated = ptx.emit(template, [ptx.InOut(value) for value in registers], *operands)
+    d.store(numeric.bitcast(numeric.vector(updated), d.element_type).reshape(d.shape))
+
+
+def issue(
+    d: cute.Tensor, a: Descriptor | cute.TensorSSA, b: Descriptor, accumulate: Any = True
+) -> None:
+    """Start `d (+)= a @ b.T` for 64 rows and 32 bytes of K. PTX: `wgmma.mma_async`.
+
+    `d` is a register tensor of N / 2 values, laid out as a `Fragment`. `a` is a descriptor, or
+    this thread's 128 bits of the operand. 32-bit floats are read as tf32.
+    """
+    call = "wgmma"
+    _require_warpgroups(call)
+    require(
+        isinstance(d, cute.Tensor) and d.memspace == AddressSpace.rmem,
+        f"{call}: the accumulator must be a register tensor, from `cute.make_rmem_tensor`.",
+    )
+    require(
+        isinstance(b, Descriptor)
+        and (
+            isinstance(a, Descriptor)
+            or (isinstance(a, cute.TensorSSA) and numeric.bit_size(a) == 128)
+        ),
+        f"{call}: B must be a Descriptor, and A a Descriptor or a vector of 128 bits.",
+    )
+    names = type_names(call, d.element_type, a.dtype, b.dtype)
+    n, k, integer = 2 * cute.size(d), 8 * K_BYTES // b.dtype.width, names[0] == "s32"
+    require(
+        8 <= n <= 256 and n % (16 if integer and n > 24 else 8) == 0,
+        f"{call}: N is {n}, but must be a multiple of 8 up to 256"
+        f"{', and of 16 above 24 for integers' * integer}.",
+    )
+    shared = [operand for operand in (a, b) if isinstance(operand, Descriptor)]
+    for operand in shared:
+        label, rows = ("B", n) if operand is shared[-1] and operand is b else ("A", M)
+        require(
+            operand.shape[0] >= rows and operand.shape[1] >= k,
+            f"{call}: {label} must be at least {rows}x{k}, but is {operand.shape}.",
+        )
+        require(
+            operand.k_major or operand.dtype.width == 16,
+            f"{call}: {label} holds {operand.dtype.__name__}, so K must be its contiguous axis. "
+            "Only 16-bit operands can be read transposed.",
+        )
+    operands = [a.bits() if isinstance(a, Descriptor) else numeric.registers(a, Uint32), b.bits()]
+    signs = [] if integer else [1, 1]
+    transposes = [int(not operand.k_major) for operand in shared if operand.dtype.width == 16]
+    name = ptx.opcode(f"wgmma.mma_async.sync.aligned.m{M}n{n}k{k}", *names)
+    _update(d, name, *operands, Boolean(accumulate), *signs, *transposes)

@@ -1,0 +1,79 @@
+"""A role: the warps of a block that share one job."""
+
+import math
+from dataclasses import dataclass, field
+
+from cutlass import Boolean, Constexpr, Int32
+from cutlass.cute import arch
+
+from tilekit import analysis, trace, warp
+from tilekit.errors import require, require_range
+from tilekit.target import WARP
+
+
+@dataclass(frozen=True)
+class Role:
+    """Consecutive warps, with an optional budget of registers for each of their threads.
+
+    A `Team` names its roles and chooses where each starts. A role used alone starts at
+    `first_warp`.
+    """
+
+    warps: Constexpr[int]
+    registers: Constexpr[int | None] = None
+    first_warp: Constexpr[int] = 0
+    name: Constexpr[str] = field(default="role", compare=False)
+
+    def __post_init__(self) -> None:
+        require_range("Role", "warps", self.warps, 1, 32)
+        require(
+            self.registers in (None, *range(24, 257, 8)),
+            f"Role: `registers` is {self.registers}, but must be a multiple of 8 from 24 to 256.",
+        )
+
+    @staticmethod
+    def whole_block(call: str) -> "Role":
+        threads = math.prod(trace.block_shape(call))
+        require(
+            threads % WARP == 0,
+            f"{call} needs whole warps, but the block has {threads} threads. Use a multiple of 32.",
+        )
+        return Role(threads // WARP, name="block")
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.warps
+
+    @property
+    def warp_range(self) -> range:
+        return range(self.first_warp, self.first_warp + self.warps)
+
+    def __str__(self) -> str:
+        return f"`{self.name}` (warps {self.first_warp} to {self.warp_range[-1]})"
+
+    def active(self) -> Boolean:
+        """Whether the calling thread belongs to this role."""
+        return (warp.index() >= self.first_warp) & (warp.index() < self.warp_range.stop)
+
+    def warp(self) -> Int32:
+        """The calling warp's index within this role."""
+        return warp.index() - self.first_warp
+
+    def thread(self) -> Int32:
+        """The calling thread's index within this role."""
+        return arch.linear_thread_idx() - WARP * self.first_warp
+
+    def require_caller(self, call: str) -> None:
+        """Refuse a call that this role's warps provably do not make."""
+        callers, members = analysis.calling_warps(), set(self.warp_range)
+        require(
+            self.threads + WARP * self.first_warp <= analysis.block_threads(),
+            f"{call}: {self} does not fit in a block of {analysis.block_threads()} threads.",
+        )
+        # A role that the user chose may divide itself between branches. The default may not:
+        # there, a call from some of the warps means that a role was left out by mistake.
+        require(
+            not callers or (callers == members if self.name == "block" else callers & members),
+            f"{call} belongs to {self}, but is called from warps {sorted(callers)}. "
+            "Move the call, or pass the role that makes it.",
+        )

@@ -1,0 +1,21 @@
+"""Barriers, fences, pipelines and roles: who waits for whom."""
+
+from tilekit.sync import fence
+from tilekit.sync.barriers import NamedBarrier, barrier
+from tilekit.sync.dependent_launch import let_next_kernel_start, wait_for_previous_kernel
+from tilekit.sync.mbarrier import Mbarrier
+from tilekit.sync.pipeline import FreeStage, FullStage, Pipeline
+from tilekit.sync.team import Team
+
+__all__ = [
+    "FreeStage",
+    "FullStage",
+    "Mbarrier",
+    "NamedBarrier",
+    "Pipeline",
+    "Team",
+    "barrier",
+    "fence",
+    "let_next_kernel_start",
+    "wait_for_previous_kernel",
+]

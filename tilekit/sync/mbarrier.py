@@ -1,0 +1,173 @@
+"""Barriers in shared memory that count arrivals and bytes, phase after phase."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from cutlass import AddressSpace, Boolean, Constexpr, Int32, Int64, cute
+from cutlass.cute import arch
+
+from tilekit import _dsl, analysis, checked, cluster, ptx, target, trace
+from tilekit.errors import require, require_one_of, require_range
+from tilekit.ldst.address import address
+from tilekit.sync import fence
+
+_MAX_COUNT = 2**20 - 1
+_BYTES = 8
+
+
+@dataclass(frozen=True)
+class Mbarrier:
+    """One mbarrier, or the first of several. Each method acts once for each calling thread.
+
+    A phase completes when its arrivals are in and so are the bytes that it expects. Phases
+    alternate in parity, starting from 0.
+    """
+
+    address: Int32
+    count: Constexpr[int] = 1
+
+    @staticmethod
+    def allocate(arrivals: Any, count: int = 1, *, publish: bool = True) -> "Mbarrier":
+        """Make `count` barriers, ready for use in the whole cluster. The whole block calls.
+
+        To set up several kinds with one synchronisation, pass `publish=False` to all but the last.
+        """
+        call = "Mbarrier.allocate"
+        trace.require_kernel(call)
+        require_range(call, "count", count, 1, 1024)
+        require(
+            len(analysis.calling_threads()) in (0, analysis.block_threads()),
+            f"Barriers and pipelines are set up by the whole block, but only warps "
+            f"{sorted(analysis.calling_warps())} get here. Move this before the roles part.",
+        )
+        memory = trace.allocate_shared(f"{count} x mbarrier", _BYTES * count, _BYTES)
+        barriers = Mbarrier(memory.toint(), count)
+        with _dsl.when(arch.linear_thread_idx() == 0):
+            for i in range(count):
+                barriers[i].init(arrivals)
+        if publish:
+            _publish()
+        return barriers
+
+    @staticmethod
+    def at(pointer: cute.Pointer, count: int = 1) -> "Mbarrier":
+        """Barriers in shared memory that you allocated. Nothing is initialised."""
+        trace.require_kernel("Mbarrier.at")
+        return Mbarrier(address("Mbarrier.at", pointer, "shared", _BYTES), count)
+
+    @property
+    def pointer(self) -> cute.Pointer:
+        """The barrier as the DSL's own calls take it."""
+        return cute.make_ptr(Int64, self.address, AddressSpace.smem)
+
+    def __getitem__(self, index: Any) -> "Mbarrier":
+        require_range("Mbarrier", "index", index, 0, self.count - 1)
+        return replace(self, address=self.address + _BYTES * Int32(index), count=1)
+
+    def init(self, arrivals: Any) -> None:
+        """Start at phase 0, with this many arrivals to a phase. PTX: `mbarrier.init`."""
+        require_range("Mbarrier", "arrivals", arrivals, 1, _MAX_COUNT)
+        ptx.emit("mbarrier.init.shared.b64", ptx.At(self.address), Int32(arrivals))
+
+    def invalidate(self) -> None:
+        """End the barrier's life, so that its memory can be reused. PTX: `mbarrier.inval`."""
+        ptx.emit("mbarrier.inval.shared.b64", ptx.At(self.address))
+
+    def arrive(
+        self,
+        pred: Any = True,
+        *,
+        count: Any = None,
+        expect_bytes: Any = None,
+        peer: Any = None,
+        relaxed: bool = False,
+    ) -> None:
+        """Arrive, here or at the same barrier in block `peer`. PTX: `mbarrier.arrive`.
+
+        Unless `relaxed`, this thread's earlier writes are visible to whoever waits for the phase.
+        Either `count` makes it that many arrivals, or `expect_bytes` first adds to the bytes due.
+        """
+        call = "Mbarrier.arrive"
+        require(count is None or expect_bytes is None, f"{call}: pass `count` or `expect_bytes`.")
+        require_range(call, "count", count, 1, _MAX_COUNT)
+        require_range(call, "expect_bytes", expect_bytes, 0, _MAX_COUNT)
+        amounts = [Int32(amount) for amount in (count, expect_bytes) if amount is not None]
+        if amounts or relaxed:
+            target.SM_90.require(f"{call} with these options")
+        where, space, scope = self._reach(call, peer)
+        order = target.SM_90 and f"{'relaxed' if relaxed else 'release'}.{scope}"
+        name = ptx.opcode("mbarrier.arrive", expect_bytes is not None and "expect_tx", order, space)
+        ptx.emit(f"{name}.b64", "_", where, *amounts, pred=pred)
+
+    def expect(self, nbytes: Any, pred: Any = True, *, peer: Any = None) -> None:
+        """Add to the bytes that this phase waits for. PTX: `mbarrier.expect_tx`.
+
+        tilekit's own copies do this themselves.
+        """
+        call = "Mbarrier.expect"
+        target.SM_90.require(call)
+        require_range(call, "nbytes", nbytes, 0, _MAX_COUNT)
+        where, space, scope = self._reach(call, peer)
+        ptx.emit(f"mbarrier.expect_tx.relaxed.{scope}.{space}.b64", where, Int32(nbytes), pred=pred)
+
+    def _reach(self, call: str, peer: Any) -> tuple[ptx.At, str, str]:
+        if peer is None:
+            return ptx.At(self.address), "shared", "cta"
+        return ptx.At(cluster.peer_address(call, self.address, peer)), "shared::cluster", "cluster"
+
+    def _probe(self, parity: Any, scope: str | None, relaxed: bool, suspend: bool) -> str:
+        require_range("Mbarrier.wait", "parity", parity, 0, 1)
+        require_one_of("Mbarrier.wait", "scope", scope, (None, "cta", "cluster"))
+        if not target.SM_90:
+            return "mbarrier.test_wait.parity.shared.b64"
+        scope = scope or ("cluster" if cluster.size() > 1 else "cta")
+        order = "relaxed" if relaxed else "acquire"
+        return f"mbarrier.{'try' if suspend else 'test'}_wait.parity.{order}.{scope}.shared.b64"
+
+    def try_wait(
+        self,
+        parity: Any,
+        *,
+        scope: Literal["cta", "cluster"] | None = None,
+        relaxed: bool = False,
+        suspend: bool = True,
+    ) -> Boolean:
+        """Whether the phase of this parity is complete. PTX: `mbarrier.try_wait.parity`.
+
+        It may first sleep for a short while; with `suspend=False` it is `mbarrier.test_wait`.
+        """
+        probe = self._probe(parity, scope, relaxed, suspend)
+        done: Boolean = ptx.emit(probe, Boolean, ptx.At(self.address), Int32(parity))
+        return done
+
+    def wait(
+        self,
+        parity: Any,
+        *,
+        scope: Literal["cta", "cluster"] | None = None,
+        relaxed: bool = False,
+        name: str = "an mbarrier",
+    ) -> None:
+        """Wait until the phase of this parity is complete. PTX: a loop on `mbarrier.try_wait`.
+
+        The writes of those who arrived are then visible, as far as `scope`, which is by default
+        the cluster if there is one. Checked mode calls the barrier `name`.
+        """
+        if checked.enabled():
+            ready = lambda: self.try_wait(parity, scope=scope, relaxed=relaxed)  # noqa: E731
+            checked.bounded_wait(ready, f"{name}, parity {{}},", Int32(parity))
+            return
+        probe = self._probe(parity, scope, relaxed, suspend=True)
+        loop = f"{{ .reg .pred done; wait: {probe} done, $0, $1; @!done bra wait; }}"
+        ptx.emit(loop, ptx.At(self.address), Int32(parity))
+
+
+def _publish() -> None:
+    if cluster.size() > 1:
+        fence.mbarrier_init()
+        cluster.arrive(relaxed=True)
+        cluster.wait()
+    else:
+        if target.SM_90:
+            fence.async_proxy()
+        arch.sync_threads()

@@ -1,0 +1,186 @@
+"""A ring of shared-memory stages between a producer and its consumers."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import cutlass
+from cutlass import Constexpr, Int32, cute
+
+from tilekit import _dsl, analysis, cluster, ptx, target, trace, warp
+from tilekit.errors import require, require_range
+from tilekit.roles import Role
+from tilekit.sync import fence
+from tilekit.sync.mbarrier import Mbarrier
+from tilekit.tile import Tile, stage_of
+
+_NOTHING_HELD = -1
+
+
+class Source(Protocol):
+    """What a pipeline needs to know of a `tma.Map`."""
+
+    @property
+    def tile(self) -> Tile: ...
+
+    @property
+    def sharers(self) -> int: ...
+
+
+@dataclass(frozen=True, init=False)
+class Pipeline:
+    """`stages` buffers for each operand, and the barriers that hand them back and forth.
+
+    An operand is a `tma.Map` if TMA fills its buffer, or a `Tile` if the producer's threads do,
+    with stores or with cp.async. Arrival counts follow from the roles and the cluster, and bytes
+    from the copies issued. Every consumer role reads every stage. Both sides default to the whole
+    block. The whole block makes the pipeline, before the roles part.
+    """
+
+    buffers: tuple[cute.Tensor, ...]
+    full: Mbarrier
+    empty: Mbarrier
+    head: cute.Tensor
+    tail: cute.Tensor
+    held: cute.Tensor
+    stages: Constexpr[int]
+    producer: Constexpr[Role]
+    consumers: Constexpr[tuple[Role, ...]]
+    blocks: Constexpr[int]
+    """How many blocks must release a stage: the whole cluster if an operand is multicast."""
+    filled_by_tma: Constexpr[bool]
+    filled_by_threads: Constexpr[bool]
+
+    def __init__(
+        self,
+        *operands: Source | Tile,
+        stages: int,
+        producer: Role | None = None,
+        consumer: Role | tuple[Role, ...] | None = None,
+    ) -> None:
+        trace.require_kernel("Pipeline")
+        require(type(stages) is int, "Pipeline: `stages` must be a constant.")
+        require_range("Pipeline", "stages", stages, 1, 64)
+        maps = [operand for operand in operands if not isinstance(operand, Tile)]
+        require(
+            operands and all(hasattr(source, "tile") for source in maps),
+            "Pipeline: pass a tma.Map or a Tile for each buffer of a stage.",
+        )
+        producer = producer or Role.whole_block("Pipeline")
+        consumer = consumer or Role.whole_block("Pipeline")
+        consumers = consumer if isinstance(consumer, tuple) else (consumer,)
+        blocks = cluster.size() if any(source.sharers > 1 for source in maps) else 1
+        tiles = [operand if isinstance(operand, Tile) else operand.tile for operand in operands]
+        vars(self).update(
+            buffers=tuple(tile.allocate(stages) for tile in tiles),
+            full=Mbarrier.allocate(producer.warps, stages, publish=False),
+            empty=Mbarrier.allocate(blocks * sum(role.warps for role in consumers), stages),
+            # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
+            head=trace.cell(0, 1),
+            tail=trace.cell(0, 0),
+            held=trace.cell(_NOTHING_HELD),
+            stages=stages,
+            producer=producer,
+            consumers=consumers,
+            blocks=blocks,
+            filled_by_tma=bool(maps),
+            filled_by_threads=len(maps) < len(operands),
+        )
+
+    def acquire(self) -> "FreeStage":
+        """Wait until the next stage is free. Every warp of the producer calls."""
+        self.producer.require_caller("Pipeline.acquire")
+        index, parity = self._advance(self.head)
+        shared = self.blocks > 1
+        self.empty[index].wait(
+            parity, scope="cluster" if shared else "cta", relaxed=shared, name="a free stage"
+        )
+        if shared:
+            ptx.emit("fence.acquire.sync_restrict::shared::cluster.cluster")
+        return FreeStage(self, index, self._tiles(index))
+
+    def wait(self) -> "FullStage":
+        """Wait until the next stage is full. Every warp of the consumers calls."""
+        self.require_consumer("Pipeline.wait")
+        index, parity = self._advance(self.tail)
+        self.full[index].wait(parity, scope="cta", name="a full stage")
+        if self.filled_by_threads and target.SM_90:
+            fence.async_proxy()  # An MMA or a TMA store may read what the threads wrote.
+        return FullStage(self, index, self._tiles(index))
+
+    def require_consumer(self, call: str) -> None:
+        callers = analysis.calling_warps()
+        present = [role for role in self.consumers if callers.intersection(role.warp_range)]
+        (present or self.consumers)[0].require_caller(call)
+
+    def release_held(self) -> None:
+        """Release the stage that an MMA was reading, if there is one. The MMA has finished."""
+        index = self.held[0]
+        with _dsl.when(index != _NOTHING_HELD):
+            self.signal_free(index, after_reads=False)
+        self.held[0] = _NOTHING_HELD
+
+    def signal_free(self, index: Int32, *, after_reads: bool) -> None:
+        """Arrive for this warp, in every block whose copies land in the stage."""
+        free = self.empty[index]
+        if self.blocks == 1:
+            free.arrive(warp.elect("Stage.release"))
+            return
+        # A release at cluster scope would also wait for this thread's global stores.
+        if after_reads:
+            ptx.emit("fence.release.sync_restrict::shared::cta.cluster")
+        warp.require_whole("Stage.release")
+        free.arrive(warp.lane() < self.blocks, peer=warp.lane(), relaxed=True)
+
+    def _advance(self, cursor: cute.Tensor) -> tuple[Int32, Int32]:
+        index, parity = cursor[0], cursor[1]
+        last = index == self.stages - 1
+        cursor[0] = Int32(cutlass.select_(last, Int32(0), index + 1))
+        cursor[1] = parity ^ Int32(last)
+        return index, parity
+
+    def _tiles(self, index: Int32) -> tuple[Any, ...]:
+        return tuple(stage_of(buffer, index) for buffer in self.buffers)
+
+
+@dataclass(frozen=True)
+class FreeStage:
+    """The producer's turn at a stage: fill `tiles`, then `commit`."""
+
+    pipeline: Pipeline
+    index: Int32
+    tiles: tuple[cute.Tensor, ...]
+
+    @property
+    def barrier(self) -> Mbarrier:
+        """The barrier that copies into this stage report to."""
+        return self.pipeline.full[self.index]
+
+    def commit(self) -> None:
+        """Hand the stage over, as soon as the copies issued for it land. Every warp calls."""
+        self.pipeline.producer.require_caller("Stage.commit")
+        if self.pipeline.filled_by_threads:
+            ptx.emit("cp.async.mbarrier.arrive.shared.b64", ptx.At(self.barrier.address))
+        warp.sync()
+        self.barrier.arrive(warp.elect("Stage.commit"))
+
+
+@dataclass(frozen=True)
+class FullStage:
+    """A consumer's turn at a stage: read `tiles`, then `release`, or let an MMA release it."""
+
+    pipeline: Pipeline
+    index: Int32
+    tiles: tuple[cute.Tensor, ...]
+
+    def release(self) -> None:
+        """Give the stage back once this warp's reads of it are done. Every warp calls."""
+        self.pipeline.require_consumer("Stage.release")
+        if self.pipeline.filled_by_tma:
+            fence.async_proxy()  # Or the refill could overtake a load still under way.
+        warp.sync()
+        self.pipeline.signal_free(self.index, after_reads=True)
+
+    def hold(self) -> None:
+        """Leave the release to `Pipeline.release_held`. An MMA that reads the stage calls."""
+        self.pipeline.require_consumer("An MMA's release")
+        self.pipeline.held[0] = self.index

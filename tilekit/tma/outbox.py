@@ -1,0 +1,101 @@
+"""Staged stores: registers to shared memory to global memory, with the waits and fences between."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import cutlass
+from cutlass import Constexpr, Int32, Int64, cute
+
+from tilekit import _dsl, trace
+from tilekit.errors import require, require_range
+from tilekit.fragment.fragment import BAND, Fragment, write_shared
+from tilekit.ldst.hints import L2
+from tilekit.roles import Role
+from tilekit.sync import fence
+from tilekit.sync.barriers import barrier
+from tilekit.tile import stage_of
+from tilekit.tma import tiled
+from tilekit.tma.map import Box, Map
+
+
+@dataclass(frozen=True, init=False)
+class Outbox:
+    """`stages` buffers through which `role` sends tiles to a mapped tensor.
+
+    With `per_warp`, each warp has buffers of its own and waits for no other. That is the fastest
+    way to store a fragment, and takes a map whose tile has 16 rows.
+    """
+
+    map: Map
+    buffers: cute.Tensor
+    next_stage: cute.Tensor
+    stages: Constexpr[int]
+    role: Constexpr[Role]
+    per_warp: Constexpr[bool]
+
+    def __init__(
+        self, map: Map, role: Role | None = None, *, stages: int = 2, per_warp: bool = False
+    ) -> None:
+        trace.require_kernel("tma.Outbox")
+        require(isinstance(map, Map), f"tma.Outbox: expected a tma.Map, not {type(map).__name__}.")
+        require_range("tma.Outbox", "stages", stages, 1, 64)
+        role = role or Role.whole_block("tma.Outbox")
+        vars(self).update(
+            map=map,
+            buffers=map.tile.allocate(stages * (role.warps if per_warp else 1)),
+            next_stage=trace.cell(0),
+            stages=stages,
+            role=role,
+            per_warp=per_warp,
+        )
+
+    @contextmanager
+    def staging(self, box: Box, *, l2: L2 | Int64 | None = None) -> Iterator[cute.Tensor]:
+        """`with outbox.staging(c[i, j]) as tile:` gives a free buffer, and then sends it.
+
+        The whole role calls, or with `per_warp` any of its warps.
+        """
+        if not self.per_warp:
+            self.role.require_caller("tma.Outbox")
+        stage = self.next_stage[0]
+        self.next_stage[0] = Int32(cutlass.select_(stage == self.stages - 1, Int32(0), stage + 1))
+        tile = stage_of(
+            self.buffers, stage + self.stages * self.role.warp() if self.per_warp else stage
+        )
+        tiled.wait_stores(self.stages - 1)
+        if not self.per_warp:
+            barrier(self.role)
+        yield tile
+        if not self.per_warp:
+            fence.async_proxy()
+            barrier(self.role)
+        with _dsl.when(self.per_warp or self.role.warp() == 0):
+            tiled.store(box, tile, l2=l2)
+
+    def store(self, index: Any, fragment: Fragment, *, l2: L2 | Int64 | None = None) -> None:
+        """Convert a fragment and send it to `index`, which counts tiles of the fragment's shape.
+
+        The whole role calls. The fragment goes out in pieces of the map's tile.
+        """
+        call, piece = "tma.Outbox.store", self.map.tile.shape
+        require(
+            isinstance(fragment, Fragment) and fragment.role == self.role,
+            f"{call}: expected a fragment of {self.role}, such as `accumulator.read()` gives.",
+        )
+        self.role.require_caller(call)
+        rows, columns = BAND * (1 if self.per_warp else self.role.warps), fragment.shape[1]
+        require(
+            len(piece) == 2 and piece[0] == rows and columns % piece[1] == piece[1] % 8 == 0,
+            f"{call}: the map's tile is {piece}, but must have {rows} rows, and a multiple of 8 "
+            f"columns that divides the fragment's {columns}.",
+        )
+        converted = fragment.to(self.map.tile.dtype)
+        corner = self.map.scaled(index, fragment.shape)
+        for band in range(fragment.bands):
+            top = fragment.first_row(band) if self.per_warp else band * rows
+            for column in range(0, columns, piece[1]):
+                with self.staging(corner.moved((top, column)), l2=l2) as tile:
+                    row = 0 if self.per_warp else fragment.first_row(0)
+                    write_shared(converted.piece(band, column, piece[1]), tile, row, 0)

@@ -1,0 +1,94 @@
+"""What tilekit remembers about the kernel being traced."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from cutlass import Int32, cute
+from cutlass.memory import SmemAllocator
+
+from tilekit import _dsl, target
+from tilekit.errors import refusal, require, user_line
+
+T = TypeVar("T")
+
+# The DSL traces one kernel at a time, under a lock of its own.
+_kernel: object = None
+_memory: dict[Hashable, Any] = {}
+
+
+def require_kernel(call: str) -> None:
+    require(_dsl.in_kernel(), f"{call} is device code: call it inside a @cute.kernel function.")
+
+
+def require_launcher(call: str) -> None:
+    require(
+        _dsl.is_tracing() and not _dsl.in_kernel(),
+        f"{call} is host code: call it in the @cute.jit launcher, and pass the result to the kernel.",
+    )
+
+
+def once(key: Hashable, make: Callable[[], T]) -> T:
+    """The result of `make`, called only the first time that this kernel asks for `key`."""
+    global _kernel, _memory
+    if _kernel != _dsl.kernel_identity():
+        _kernel, _memory = _dsl.kernel_identity(), {}
+    if key not in _memory:
+        _memory[key] = make()
+    value: T = _memory[key]
+    return value
+
+
+def at_entry(key: Hashable, emit: Callable[[], T]) -> T:
+    """Like `once`, for code that every thread runs as the kernel starts."""
+
+    def hoisted() -> T:
+        with _dsl.at_entry():
+            return emit()
+
+    return once(key, hoisted)
+
+
+def at_exit(emit: Callable[[], None]) -> None:
+    """Have every thread run `emit` once, as the kernel ends."""
+    once(emit, lambda: _dsl.at_exit(emit))
+
+
+def block_shape(call: str) -> tuple[int, int, int]:
+    require_kernel(call)
+    block = _dsl.launch_shape()[0]
+    if block is None:
+        raise refusal(f"{call} needs the block size while tracing: launch with a constant `block`.")
+    return block
+
+
+def cluster_shape(call: str) -> tuple[int, int, int]:
+    cluster = _dsl.launch_shape()[1]
+    if cluster is None:
+        raise refusal(f"{call} needs the cluster size while tracing: launch with a constant one.")
+    return cluster
+
+
+def cell(*values: Any) -> cute.Tensor:
+    """Mutable 32-bit state in registers.
+
+    The DSL loses an update to a Python object that a helper makes in a run-time loop. It keeps
+    one to a register tensor, so handles are frozen and hold their changing state in cells.
+    """
+    registers = cute.make_rmem_tensor(len(values), Int32)
+    for i, value in enumerate(values):
+        registers[i] = Int32(value)
+    return registers
+
+
+def allocate_shared(what: str, nbytes: int, alignment: int) -> cute.Pointer:
+    """Shared memory, with a table of who takes what if it does not fit."""
+    taken: list[tuple[int, str]] = once("shared memory", list)
+    taken.append((nbytes, f"{what} ({user_line()})"))
+    total, capacity = sum(size for size, _ in taken), target.shared_capacity()
+    require(
+        total <= capacity,
+        f"The kernel needs {total} bytes of shared memory, but {target.current().name} has "
+        f"{capacity} for a block. Use fewer stages or smaller tiles."
+        + "".join(f"\n{size:>10}  {owner}" for size, owner in taken),
+    )
+    return SmemAllocator().allocate(nbytes, alignment)

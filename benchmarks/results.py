@@ -41,7 +41,9 @@ def measure(group, cases, peer, inputs, work, unit, **options) -> list[Row]:
     name, function = peer
     seconds = timing.compare({**cases, name: function, AGAIN: function}, inputs, **options)
     noise = seconds[name] / seconds[AGAIN]
-    return [Row(group, case, name, unit, work, seconds[case], seconds[name], noise) for case in cases]
+    return [
+        Row(group, case, name, unit, work, seconds[case], seconds[name], noise) for case in cases
+    ]
 
 
 def by_group(rows: list[Row]) -> list[tuple[str, list[Row]]]:
@@ -56,9 +58,13 @@ def table(rows: list[Row]) -> str:
             [r.case, r.seconds * 1e6, r.work / r.seconds, r.work / r.peer_seconds, r.ratio, r.noise]
             for r in members
         ]
-        lines.append(["geometric mean", *[None] * 3, statistics.geometric_mean(r.ratio for r in members)])
+        lines.append(
+            ["geometric mean", *[None] * 3, statistics.geometric_mean(r.ratio for r in members)]
+        )
         headers = [group, "µs", unit, peer, "ratio", "noise"]
-        sections.append(tabulate(lines, headers, "github", floatfmt=("", ".1f", ".0f", ".0f", ".3f", ".3f")))
+        sections.append(
+            tabulate(lines, headers, "github", floatfmt=("", ".1f", ".0f", ".0f", ".3f", ".3f"))
+        )
     return "\n\n".join(sections)
 
 

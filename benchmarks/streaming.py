@@ -8,24 +8,25 @@ from benchmarks.results import measure
 from tilekit import ldst, runtime
 from tilekit.debug import timing
 
-THREADS = 256
+THREADS = 128
 SIZES = {"2 GiB": 2**31, "16 MiB": 2**24}
 
 
 @cute.kernel
-def copy_kernel(x, y, vectors, bits: cutlass.Constexpr, each: cutlass.Constexpr, threads: cutlass.Constexpr):
-    first = cute.arch.block_idx()[0] * threads * each + cute.arch.thread_idx()[0]
-    indices = [first + i * threads for i in range(each)]
+def copy_kernel(x, y, vectors, bits: cutlass.Constexpr, each: cutlass.Constexpr):
+    first = cute.arch.block_idx()[0] * THREADS * each + cute.arch.thread_idx()[0]
+    indices = [first + i * THREADS for i in range(each)]
     values = [ldst.GlobalLoad(bits)(x, i < vectors, index=i) for i in indices]
     for i, value in zip(indices, values, strict=True):
         ldst.GlobalStore(bits)(y, value, i < vectors, index=i)
 
 
 @cute.jit
-def copy(x, y, stream, bits: cutlass.Constexpr, each: cutlass.Constexpr, threads: cutlass.Constexpr = THREADS):
+def copy(x, y, stream, bits: cutlass.Constexpr):
+    each = cutlass.const_expr(max(1, 128 // bits))  # Every thread keeps 16 bytes in flight.
     vectors = x.shape[0] // (bits // 32)
-    blocks = cute.ceil_div(vectors, threads * each)
-    copy_kernel(x, y, vectors, bits, each, threads).launch(grid=blocks, block=threads, stream=stream)
+    blocks = cute.ceil_div(vectors, THREADS * each)
+    copy_kernel(x, y, vectors, bits, each).launch(grid=blocks, block=THREADS, stream=stream)
 
 
 def floats():
@@ -42,12 +43,15 @@ def against_ceiling(group, copies, sizes=SIZES):
             function(x, y.zero_())
             assert torch.equal(x, y)
         ceiling = "torch.mul", lambda x, y: torch.mul(x, 2, out=y)
-        yield from measure(f"{group}, {label}", copies, ceiling, inputs, 2 * nbytes / 1e9, "GB/s", rounds=7)
+        yield from measure(
+            f"{group}, {label}", copies, ceiling, inputs, 2 * nbytes / 1e9, "GB/s", rounds=7
+        )
 
 
 def run():
     def at_width(bits):
-        each = max(1, 128 // bits)  # Every thread keeps at least 16 bytes in flight.
-        return runtime.compile(copy, floats(), floats(), runtime.current_stream(), bits, each)
+        return runtime.compile(copy, floats(), floats(), runtime.current_stream(), bits)
 
-    yield from against_ceiling("Copy", {f"ldg{bits}, stg{bits}": at_width(bits) for bits in (32, 64, 128, 256)})
+    yield from against_ceiling(
+        "Copy", {f"ldg{bits}, stg{bits}": at_width(bits) for bits in (32, 64, 128, 256)}
+    )

@@ -49,7 +49,7 @@ def misaligned(x):
 )
 def test_a_broken_kernel_stops_in_seconds_and_says_where(kernel, message):
     require_gpu()
-    code = f"from tests.test_checked import *; {kernel}.run(zeros(4, 32))"
+    code = f"from tests import support, test_checked as t; t.{kernel}.run(support.zeros(4, 32))"
     result = python("-c", code, TILEKIT_CHECK="1")
     assert result.returncode != 0
     assert message in result.stdout, result.stderr

@@ -216,14 +216,14 @@ def _read_term(value: Any, memo: dict[Any, Term]) -> Term:
         return term(op.operands[index], memo)
 
     kind = value.type
-    op = None if isinstance(value.owner, ir.Block) else value.owner.operation
+    op: Any = None if isinstance(value.owner, ir.Block) else value.owner.operation
     name = op.name if op else ""
     if name == "arith.constant" and isinstance(kind, ir.IntegerType):
-        return constant(int(op.attributes["value"].value))  # type: ignore[union-attr]
+        return constant(int(op.attributes["value"].value))
     if name.removeprefix("arith.") in _ARITHMETIC:
         return Term(_ARITHMETIC[name.removeprefix("arith.")], (operand(0), operand(1)))
     if name == "arith.cmpi":
-        predicate = op.attributes["predicate"].value  # type: ignore[union-attr]
+        predicate = op.attributes["predicate"].value
         return Term(_COMPARISONS[predicate], (operand(0), operand(1)))
     if name in _TRANSPARENT:
         return operand(0)

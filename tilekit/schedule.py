@@ -49,10 +49,13 @@ class TileOrder:
         turns = Int64(cluster_rows) * Int64(columns)
         require_before_launch(turns < 2**30, "TileOrder: {} tiles are more than 2^30.", turns)
         resident = Int32(multiprocessors() if blocks is None else blocks) // cluster
+        # Blocks that would not save a round only draw power, which lowers the others' clock.
+        work = cutlass.max(Int32(turns), 1)
+        rounds = cute.ceil_div(work, cutlass.max(resident, 1))
         vars(self).update(
             cluster_rows=Uint32(cluster_rows),
             columns=Uint32(columns),
-            clusters=Int32(cutlass.max(cutlass.min(resident, Int32(turns)), 1)),
+            clusters=Int32(cute.ceil_div(work, rounds)),
             cluster=cluster,
             band=max(band // cluster, 1),
         )

@@ -23,7 +23,7 @@ def require_kernel(call: str) -> None:
 def require_launcher(call: str) -> None:
     require(
         _dsl.is_tracing() and not _dsl.in_kernel(),
-        f"{call} is host code: call it in the @cute.jit launcher, and pass the result to the kernel.",
+        f"{call} is host code: call it in the @cute.jit launcher, and pass on the result.",
     )
 
 

@@ -7,7 +7,7 @@ from tilekit import tma
 
 
 def numbering(per_warp, stages):
-    """Each block sends 12 tiles through its outbox. Every element is its own position plus `salt`."""
+    """Each block sends 12 tiles through its outbox. Every element is its position plus `salt`."""
     threads = 32 if per_warp else 128
 
     @program(host=lambda y, salt: (tma.Map(y, (32, 32)), salt), grid=8, block=128)

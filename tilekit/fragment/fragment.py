@@ -43,7 +43,7 @@ class Fragment:
         values = function(self.values)
         require(
             isinstance(values, cute.TensorSSA) and values.shape == self.values.shape,
-            f"Fragment.map: the function must return one value for each that it gets, not {values}.",
+            f"Fragment.map: the function must return one value for each it gets, not {values}.",
         )
         return replace(self, values=values)
 
@@ -103,7 +103,7 @@ def write_shared(values: cute.TensorSSA, tile: cute.Tensor, row: Any, column: An
     outer = offsets(tile)[1 - axis]
     if width == 16 and target.SM_90 and all(offset % 8 == 0 for offset in outer):
         for first in range(0, count, 8):
-            # Lanes 8 * i to 8 * i + 7 point at matrix i: the two halves of 8 columns, then of 8 more.
+            # Each 8 lanes point at one matrix: the two halves of 8 columns, then of 8 more.
             half, block = (lane >> 3) & 1, (column + 2 * first) // 8 + (lane >> 4)
             if axis == 1:
                 index = (row + 8 * half + (lane & 7), block)

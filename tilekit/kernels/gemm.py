@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cutlass
-from cutlass import Constexpr, cute
+from cutlass import Constexpr, const_expr, cute
 
 import tilekit as tk
 from tilekit import mma, tma
@@ -22,52 +22,41 @@ class Config:
     stages: int = 4
     cluster: int = 2
     """Blocks, one above the other, that share each tile of B."""
-    band: int = 16
     blocks: int | None = None
-    promo: int = 128
-    pdl: bool = True
-    per_warp: bool = True
-    piece: int = 64
-    ostages: int = 2
-    l2c: Any = None
-    l2in: Any = None
+    """The most blocks to launch: by default, one for each SM."""
 
 
 @cute.kernel
 def gemm_kernel(
     a: tma.Map, b: tma.Map, c: Any, order: tk.TileOrder, config: Constexpr[Config]
 ) -> None:
-    if tk.warp.index() == TEAM.load.first_warp:
+    if TEAM.load.active():
         a.prefetch()
         b.prefetch()
     pipe = tk.Pipeline(a, b, stages=config.stages, producer=TEAM.load, consumer=TEAM.math)
     acc = mma.Accumulator((config.m, config.n), TEAM.math)
-    outbox = (
-        tma.Outbox(c, TEAM.math, per_warp=config.per_warp, stages=config.ostages)
-        if cutlass.const_expr(isinstance(c, tma.Map))
-        else None
-    )
-    steps = a.count(1)
+    if const_expr(isinstance(c, tma.Map)):
+        outbox = tma.Outbox(c, TEAM.math, per_warp=True)
     tk.wait_for_previous_kernel()
     tk.let_next_kernel_start()
 
     def load() -> None:
         for turn in order.mine():
             m, n = order[turn]
-            for k in cutlass.range(steps, unroll=1):
-                tma.fill(pipe, a[m, k], b[n, k], l2=config.l2in)
+            for k in cutlass.range(a.count(1), unroll=1):
+                tma.fill(pipe, a[m, k], b[n, k])
 
     def math() -> None:
         for turn in order.mine():
             index = order[turn]
             acc.zero()
-            for _ in cutlass.range(steps, unroll=1):
+            for _ in cutlass.range(a.count(1), unroll=1):
                 stage = pipe.wait()
                 acc.mma(*stage.tiles, release=stage)
-            if cutlass.const_expr(outbox is None):
-                acc.read().store(c, index)
+            if const_expr(isinstance(c, tma.Map)):
+                outbox.store(index, acc.read())
             else:
-                outbox.store(index, acc.read(), l2=config.l2c)
+                acc.read().store(c, index)
 
     TEAM.run(load=load, math=math)
 
@@ -77,21 +66,11 @@ def gemm(
     a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: Any, config: Constexpr[Config]
 ) -> None:
     """`a` and `b` may have either axis contiguous. `c` goes through TMA if its rows are aligned."""
-    a_map = tma.Map(a, (config.m, config.k), l2_promotion=config.promo)
-    b_map = tma.Map(
-        tk.transpose(b), (config.n, config.k), multicast=config.cluster, l2_promotion=config.promo
-    )
-    out = (
-        tma.Map(c, (16 if config.per_warp else 128, config.piece))
-        if cutlass.const_expr(c.iterator.alignment >= 16)
-        else c
-    )
+    a_map = tma.Map(a, (config.m, config.k))
+    b_map = tma.Map(tk.transpose(b), (config.n, config.k), multicast=config.cluster)
+    out = tma.Map(c, (16, 64)) if const_expr(c.iterator.alignment >= 16) else c
     order = tk.TileOrder(
-        a_map.count(0),
-        b_map.count(0),
-        cluster=config.cluster,
-        band=config.band,
-        blocks=config.blocks,
+        a_map.count(0), b_map.count(0), cluster=config.cluster, blocks=config.blocks
     )
     kernel = gemm_kernel(a_map, b_map, out, order, config)
-    TEAM.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=config.pdl)
+    TEAM.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)

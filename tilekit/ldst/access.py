@@ -41,7 +41,7 @@ class Access:
         )
         register = Uint16 if self.word is Uint8 else self.word  # PTX has no 8-bit registers.
         outputs = [register] * self.words if self.words > 1 else register
-        words = []
+        words: list[Numeric] = []
         for at in self._addresses():
             loaded = ptx.emit(f"{opcode}.{self.suffix}", outputs, at, *extra, pred=self.pred)
             words += loaded if self.words > 1 else [self.word(loaded)]

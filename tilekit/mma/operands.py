@@ -35,7 +35,7 @@ def type_names(
     require(
         kinds,
         f"{call}: tensor cores cannot multiply {a.__name__} by {b.__name__}. Both must be Float16, "
-        "both BFloat16, both 32-bit floats (read as tf32), both 8-bit floats or both 8-bit integers.",
+        "both BFloat16, both 32-bit floats (read as tf32), or both 8-bit floats or integers.",
     )
     (kind,) = kinds
     require(

@@ -1,4 +1,4 @@
-"""Fences. Pipelines, barriers and stores issue the ones they need; these are for code of your own."""
+"""Fences for protocols of your own. Pipelines and stores issue the ones that they need."""
 
 from typing import Literal
 

@@ -65,7 +65,7 @@ class Team:
     def launch(
         self, kernel: Any, *, grid: Any, cluster: int | tuple[int, ...] = 1, **options: Any
     ) -> None:
-        """Launch `kernel(arguments)` with this team as its block. `options` go to the DSL's launch."""
+        """Launch `kernel(arguments)` with this team as its block. `options` go to the DSL."""
         trace.require_launcher("Team.launch")
         shape = (*(cluster if isinstance(cluster, tuple) else (cluster,)), 1, 1)[:3]
         if math.prod(shape) > 1:

@@ -1,4 +1,4 @@
-"""Copies of whole tiles between global and shared memory. The whole warp calls, and one lane issues."""
+"""Copies of tiles between global and shared memory. The whole warp calls, and one lane issues."""
 
 import math
 from collections.abc import Iterator
@@ -73,9 +73,7 @@ def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | Non
     require(
         isinstance(barrier, Mbarrier), "tma.load: expected an Mbarrier, such as `stage.barrier`."
     )
-    share, masks = 0, []
-    if source.sharers > 1:
-        share, *masks = _multicast(source)
+    share, *masks = _multicast(source) if source.sharers > 1 else (0,)
     hint, policy = l2_hint("tma.load", l2)
     modes = "shared::cluster.global.tile.mbarrier::complete_tx::bytes"
     name = _opcode("cp.async.bulk", box, modes, masks and "multicast::cluster", hint)

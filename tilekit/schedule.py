@@ -51,11 +51,11 @@ class TileOrder:
         resident = Int32(multiprocessors() if blocks is None else blocks) // cluster
         # Blocks that would not save a round only draw power, which lowers the others' clock.
         work = cutlass.max(Int32(turns), 1)
-        rounds = cute.ceil_div(work, cutlass.max(resident, 1))
+        rounds = (work - 1) // cutlass.max(resident, 1) + 1
         vars(self).update(
             cluster_rows=Uint32(cluster_rows),
             columns=Uint32(columns),
-            clusters=Int32(cute.ceil_div(work, rounds)),
+            clusters=Int32((work - 1) // rounds + 1),
             cluster=cluster,
             band=max(band // cluster, 1),
         )

@@ -35,7 +35,7 @@ class Access:
     def load(self, opcode: str, dtype: Any, *extra: Any) -> Any:
         dtype = dtype or (self.element if self.typed else self.word)
         require(
-            isinstance(dtype, type) and issubclass(dtype, Numeric) and 1 < dtype.width <= self.bits,
+            isinstance(dtype, cutlass.NumericMeta) and 1 < dtype.width <= self.bits,
             f"{self.call}: `dtype` must be a DSL number type of at most {self.bits} bits, "
             f"not {dtype}.",
         )

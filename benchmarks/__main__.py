@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import gemm, results, streaming
+from benchmarks import gemm, on_chip, results, streaming
 
-SUITES = {"gemm": gemm, "streaming": streaming}
+SUITES = {"gemm": gemm, "streaming": streaming, "on-chip": on_chip}
 
 
 def main() -> None:

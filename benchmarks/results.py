@@ -28,7 +28,7 @@ class Row:
     """What one call does, such that `work / seconds` is in `unit`."""
     seconds: float
     peer_seconds: float
-    noise: float
+    noise: float | None
     """The peer against itself: a ratio that would be 1 on a perfect clock."""
 
     @property

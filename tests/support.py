@@ -45,7 +45,9 @@ def zeros(*shape, dtype=torch.int32):
 def integers(*shape, dtype=torch.int32, limit=3, seed=0):
     """Small random integers, whose products and sums are exact in every type."""
     generator = torch.Generator().manual_seed(seed)
-    low = 0 if dtype == torch.uint8 else -limit
+    # Small unsigned values would not show a byte that was taken for a signed one.
+    low = 255 - min(255, 2 * limit) if dtype == torch.uint8 else -limit
+    limit = 255 if dtype == torch.uint8 else limit
     return torch.randint(low, limit + 1, shape, generator=generator).to(dtype).to(DEVICE)
 
 

@@ -1,11 +1,11 @@
 """Tile primitives for NVIDIA's CuTe DSL."""
 
-from tilekit import cluster, ldst, mma, tma, warp
+from tilekit import clock, cluster, ldst, mma, tma, warp
 from tilekit.errors import UsageError
 from tilekit.fragment import Fragment
-from tilekit.numeric import bitcast, vector
+from tilekit.numeric import bitcast, convert, packed, vector
 from tilekit.roles import Role
-from tilekit.schedule import TileOrder, multiprocessors
+from tilekit.schedule import TileOrder
 from tilekit.sync import (
     Mbarrier,
     NamedBarrier,
@@ -13,9 +13,13 @@ from tilekit.sync import (
     Team,
     barrier,
     fence,
+    grid_barrier,
+    launch_cooperative,
     let_next_kernel_start,
+    set_registers,
     wait_for_previous_kernel,
 )
+from tilekit.target import multiprocessors
 from tilekit.tile import Tile, transpose
 
 __version__ = "0.1.0"
@@ -32,12 +36,18 @@ __all__ = [
     "UsageError",
     "barrier",
     "bitcast",
+    "clock",
     "cluster",
+    "convert",
     "fence",
+    "grid_barrier",
+    "launch_cooperative",
     "ldst",
     "let_next_kernel_start",
     "mma",
     "multiprocessors",
+    "packed",
+    "set_registers",
     "tma",
     "transpose",
     "vector",

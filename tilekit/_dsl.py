@@ -13,6 +13,7 @@ import cutlass
 from cutlass import Boolean, Int32, Int64, Numeric, cute
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import cuda, llvm, nvvm, scf
+from cutlass._mlir.dialects import cute as cute_ir
 from cutlass.cute.launch_facts import _get_launch_facts
 from cutlass.cutlass_dsl import BaseDSL, EnableTVMFFI, get_current_compile_options
 from cutlass.experimental import cuda as xcuda
@@ -163,6 +164,12 @@ def inline_asm(
     return [dtype(llvm.extractvalue(types[i], result, [i])) for i, dtype in enumerate(outputs)]
 
 
+def view(pointer: cute.Pointer, layout: Any, dtype: type[Numeric]) -> cute.Tensor:
+    """`cute.make_tensor`, for a type that may be unsigned: the DSL's pointers forget that."""
+    tensor = cute.make_tensor(pointer, layout)
+    return type(tensor)(tensor, dtype=dtype)
+
+
 def swizzle_of(pointer: Any) -> tuple[int, int, int]:
     """The (bits, base, shift) of a pointer's swizzle; zero bits if it has none."""
     if not pointer.type.is_swizzled:
@@ -275,6 +282,11 @@ def _host_call(name: str, result: Any, args: Sequence[Any], fixed: int | None = 
     return llvm.call(result, args, [], [], callee=name, var_callee_type=variadic)
 
 
+def _cuda_call(name: str, args: Sequence[Any]) -> None:
+    """Call the CUDA runtime through the DSL's library, and leave the launcher if that fails."""
+    cuda.return_if_error([_host_call(name, Int32.mlir_type, args)])
+
+
 def _host_string(text: str) -> Any:
     body = _module().regions[0].blocks[0]
     name, data = f"tilekit_string_{len(body.operations)}", text + "\0"
@@ -324,10 +336,30 @@ def abandon_launch(
 def device_attribute(attribute: int) -> Int32:
     """An attribute of the current GPU, read each time the launcher runs."""
     slot = _host_buffer(Int32, 1)
-    cuda.return_if_error([_host_call("_cudaGetDevice", Int32.mlir_type, [slot])])
+    _cuda_call("_cudaGetDevice", [slot])
     arguments = [slot, Int32(attribute).ir_value(), llvm.load(Int32.mlir_type, slot)]
-    cuda.return_if_error([_host_call("_cudaDeviceGetAttribute", Int32.mlir_type, arguments)])
+    _cuda_call("_cudaDeviceGetAttribute", arguments)
     return Int32(llvm.load(Int32.mlir_type, slot))
+
+
+@contextmanager
+def blocks_per_multiprocessor(kernel: Any, threads: Any, shared: Any) -> Iterator[Int32]:
+    """The occupancy of a kernel, for use in the launch of it that the `with` block makes.
+
+    The kernel exists only once that launch has traced it, so a placeholder stands in until then.
+    """
+    placeholder = llvm.mlir_undef(Int32.mlir_type)
+    yield Int32(placeholder)
+    symbol = ir.SymbolRefAttr.get(["kernels", kernel._launch_name])
+    with ir.InsertionPoint(placeholder.owner):
+        shared = cute_ir.kernel_smem_size(kernel_name=symbol) if shared is None else shared
+        pointer, slot = llvm.PointerType.get(), _host_buffer(Int32, 1)
+        handle = cuda.addressof(ir.Type.parse("!ptr.ptr<#ptr.generic_space>"), symbol)
+        function = llvm.load(pointer, cuda.cast(pointer, handle))
+        arguments = [slot, function, Int32(threads).ir_value(), Int64(shared).ir_value()]
+        _cuda_call("_cudaOccupancyMaxActiveBlocksPerMultiprocessor", arguments)
+        blocks = llvm.load(Int32.mlir_type, slot)
+    placeholder.replace_all_uses_with(blocks)
 
 
 # Tensor maps. The DSL's stable TMA atoms have no L2 promotion, NaN fill or raw coordinates.
@@ -360,15 +392,33 @@ def tiled_tensor_map(
     extents: Sequence[Any],
     byte_strides: Sequence[Any],
     box: Sequence[int],
-    *,
-    swizzle: int,
-    promotion: int,
-    nan_fill: bool,
+    **options: Any,
 ) -> TensorMap:
     """cuTensorMapEncodeTiled. Axes go innermost first, and that axis has no stride."""
-    strides = [stride >> 4 for stride in byte_strides]
-    options = _tensor_map_options(swizzle, promotion, nan_fill)
-    address = Int64(base.toint())
-    return TensorMap(
-        xcuda.create_tensor_map_tiled(address, dtype, extents, strides, box, **options).value
+    encoded = xcuda.create_tensor_map_tiled(
+        *(Int64(base.toint()), dtype, extents, [stride >> 4 for stride in byte_strides], box),
+        **_tensor_map_options(**options),
     )
+    return TensorMap(encoded.value)
+
+
+def im2col_tensor_map(
+    base: cute.Pointer,
+    dtype: type[Numeric],
+    extents: Sequence[Any],
+    byte_strides: Sequence[Any],
+    *,
+    corners: Sequence[tuple[int, int]],
+    steps: Sequence[int],
+    box: Sequence[int],
+    **options: Any,
+) -> TensorMap:
+    """cuTensorMapEncodeIm2col. Axes go innermost first, and `box` is (pixels, channels)."""
+    encoded = xcuda.create_tensor_map_im2col(
+        *(Int64(base.toint()), dtype, extents, [stride >> 4 for stride in byte_strides]),
+        *zip(*corners, strict=True),
+        *reversed(box),
+        traversal_strides=steps,
+        **_tensor_map_options(**options),
+    )
+    return TensorMap(encoded.value)

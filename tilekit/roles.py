@@ -11,6 +11,13 @@ from tilekit.errors import require, require_range
 from tilekit.target import WARP
 
 
+def require_budget(call: str, registers: int) -> None:
+    require(
+        type(registers) is int and registers in range(24, 257, 8),
+        f"{call}: {registers} registers are not a constant multiple of 8 from 24 to 256.",
+    )
+
+
 @dataclass(frozen=True)
 class Role:
     """Consecutive warps, with an optional budget of registers for each of their threads.
@@ -26,10 +33,8 @@ class Role:
 
     def __post_init__(self) -> None:
         require_range("Role", "warps", self.warps, 1, 32)
-        require(
-            self.registers in (None, *range(24, 257, 8)),
-            f"Role: `registers` is {self.registers}, but must be a multiple of 8 from 24 to 256.",
-        )
+        if self.registers is not None:
+            require_budget("Role", self.registers)
 
     @staticmethod
     def whole_block(call: str) -> "Role":

@@ -7,16 +7,8 @@ import cutlass
 from cutlass import Constexpr, Int32, Int64, Uint32, cute
 from cutlass.cute import arch
 
-from tilekit import _dsl, cluster, trace
+from tilekit import cluster, target, trace
 from tilekit.errors import require, require_before_launch, require_range
-
-_MULTIPROCESSOR_COUNT = 16  # cudaDevAttrMultiProcessorCount
-
-
-def multiprocessors() -> Int32:
-    """The number of SMs of the GPU that the launcher is running on. Host code."""
-    trace.require_launcher("multiprocessors")
-    return _dsl.device_attribute(_MULTIPROCESSOR_COUNT)
 
 
 @dataclass(frozen=True, init=False)
@@ -48,7 +40,7 @@ class TileOrder:
         cluster_rows = cute.ceil_div(rows, cluster)
         turns = Int64(cluster_rows) * Int64(columns)
         require_before_launch(turns < 2**30, "TileOrder: {} tiles are more than 2^30.", turns)
-        resident = Int32(multiprocessors() if blocks is None else blocks) // cluster
+        resident = Int32(target.multiprocessors() if blocks is None else blocks) // cluster
         # Blocks that would not save a round only draw power, which lowers the others' clock.
         work = cutlass.max(Int32(turns), 1)
         rounds = (work - 1) // cutlass.max(resident, 1) + 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cutlass import Arch
+from cutlass import Arch, Int32
 from cutlass.memory import get_smem_capacity_in_bytes
 
 from tilekit import _dsl
@@ -22,6 +22,15 @@ def current() -> Arch:
 def shared_capacity() -> int:
     """The bytes of shared memory that one block can have."""
     return get_smem_capacity_in_bytes(f"sm_{current().major}{current().minor}")
+
+
+def multiprocessors() -> Int32:
+    """The number of SMs of the GPU that the launcher is running on."""
+    require(
+        _dsl.is_tracing() and not _dsl.in_kernel(),
+        "multiprocessors is host code: call it in the @cute.jit launcher.",
+    )
+    return _dsl.device_attribute(16)  # cudaDevAttrMultiProcessorCount
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,19 @@ class Tile:
             stride[self.inner] = (1, step)
         return tuple(shape), tuple(stride)
 
+    def offset(self, *coordinates: Any) -> Any:
+        """How many bytes into the buffer an element lies, after the swizzle."""
+        require(
+            len(coordinates) == len(self.shape),
+            f"Tile.offset: a tile of {self} takes {len(self.shape)} coordinates.",
+        )
+        column, step = coordinates[self.inner], self.span
+        elements = column - column // step * step
+        for axis in self.order[1:]:
+            elements, step = elements + coordinates[axis] * step, step * self.shape[axis]
+        elements += column // self.span * step
+        return swizzled(elements * self.itemsize, _swizzle_bits(self.swizzle), 4, 3)
+
     def allocate(self, stages: int | None = None) -> cute.Tensor:
         """Allocate the buffer in shared memory. With `stages`, a last axis counts that many."""
         trace.require_kernel("Tile.allocate")
@@ -108,7 +121,7 @@ class Tile:
         bits = _swizzle_bits(self.swizzle)
         swizzle = cute.make_swizzle(bits, 4, 3) if bits else None
         pointer = cute.recast_ptr(memory, swizzle, self.dtype)
-        return cute.make_tensor(pointer, cute.make_layout(shape, stride=stride))
+        return _dsl.view(pointer, cute.make_layout(shape, stride=stride), self.dtype)
 
     def require_layout(self, call: str, buffer: cute.Tensor) -> None:
         """Refuse a buffer that is not laid out as this tile."""
@@ -129,6 +142,12 @@ class Tile:
 
 def _swizzle_bits(swizzle: int) -> int:
     return max(0, swizzle.bit_length() - 5)
+
+
+def swizzled(address: Any, bits: int, base: int, shift: int) -> Any:
+    """A byte address under CuTe's swizzle S<bits, base, shift>."""
+    moved = address & ((1 << bits) - 1 << base + max(shift, 0))
+    return address ^ (moved >> shift if shift > 0 else moved << -shift)
 
 
 def _axis_offsets(shape: Any, stride: Any) -> list[int]:
@@ -173,4 +192,4 @@ def stage_of(buffers: cute.Tensor, stage: Any) -> cute.Tensor:
 def transpose(tensor: cute.Tensor) -> cute.Tensor:
     """A view of a matrix with its two axes exchanged. No data moves."""
     require(cute.rank(tensor) == 2, f"transpose: expected a matrix, not shape {tensor.shape}.")
-    return cute.make_tensor(tensor.iterator, cute.select(tensor.layout, [1, 0]))
+    return _dsl.view(tensor.iterator, cute.select(tensor.layout, [1, 0]), tensor.element_type)

@@ -16,6 +16,7 @@ from tests.support import (
     matching,
     program,
     refused,
+    require_gpu,
     zeros,
 )
 from tilekit import tma
@@ -248,3 +249,28 @@ def test_mistakes_are_refused_while_tracing(message, kernel, tensor):
 def test_a_target_without_tma_is_refused():
     with refused("tma.Map needs sm_90 or later, but the target is sm_80"):
         mapping((8, 64)).report(zeros(8, 64, dtype=BF16), arch="sm_80")
+
+
+@pytest.mark.gpu
+def test_maps_work_under_the_dsls_own_calling_convention(capfd):
+    require_gpu()
+
+    @cute.kernel
+    def kernel(x, y):
+        pipe = tk.Pipeline(x, stages=1)
+        tma.fill(pipe, x[0, 0])
+        tma.store(y[0, 0], *pipe.wait().tiles)
+
+    @cute.jit
+    def launcher(x, y):
+        kernel(tma.Map(x, (8, 64)), tma.Map(y, (8, 64))).launch(grid=1, block=32)
+
+    def dynamic(tensor):
+        return cute.runtime.from_dlpack(tensor).mark_layout_dynamic()
+
+    x, y = integers(8, 64, dtype=BF16), zeros(8, 64, dtype=BF16)
+    launcher(dynamic(x), dynamic(y))
+    assert_equal(y, x)
+    with pytest.raises(Exception, match=r"(?i)invalid"):
+        launcher(dynamic(zeros(8, 100, dtype=BF16)), dynamic(y))
+    assert "rows of `x` are 200 bytes apart" in capfd.readouterr().err

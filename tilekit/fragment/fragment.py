@@ -6,7 +6,7 @@ from typing import Any
 
 from cutlass import AddressSpace, Constexpr, Int32, Int64, Numeric, cute
 
-from tilekit import ldst, target, warp
+from tilekit import ldst, numeric, target, warp
 from tilekit.errors import require
 from tilekit.ldst.address import contiguous_axis
 from tilekit.roles import Role
@@ -48,8 +48,8 @@ class Fragment:
         return replace(self, values=values)
 
     def to(self, dtype: type[Numeric]) -> "Fragment":
-        """Convert each element, rounding to nearest. Infinities stay infinite in 16 bits."""
-        return replace(self, values=self.values.to(dtype))
+        """Convert each element, as `tilekit.convert` does."""
+        return replace(self, values=numeric.convert(self.values, dtype))
 
     def piece(self, band: int, column: int, width: int) -> cute.TensorSSA:
         """This thread's values in `width` columns of one of its warp's bands."""

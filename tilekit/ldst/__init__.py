@@ -1,8 +1,10 @@
 """Loads and stores that are exactly as wide as their names say."""
 
+from tilekit.ldst import atomic, cp_async
 from tilekit.ldst.global_memory import (
     GlobalLoad,
     GlobalStore,
+    __ldg,
     ldg8,
     ldg16,
     ldg32,
@@ -26,18 +28,24 @@ from tilekit.ldst.shared_memory import (
     lds32,
     lds64,
     lds128,
+    shared_address,
     sts8,
     sts16,
     sts32,
     sts64,
     sts128,
 )
+from tilekit.ldst.tile_copy import TileCopy
 
 __all__ = [
     "GlobalLoad",
     "GlobalStore",
     "SharedLoad",
     "SharedStore",
+    "TileCopy",
+    "__ldg",
+    "atomic",
+    "cp_async",
     "l2_policy",
     "ldg8",
     "ldg16",
@@ -52,6 +60,7 @@ __all__ = [
     "lds64",
     "lds128",
     "prefetch",
+    "shared_address",
     "stg8",
     "stg16",
     "stg32",

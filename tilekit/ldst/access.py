@@ -5,7 +5,7 @@ from typing import Any
 import cutlass
 from cutlass import Boolean, Float32, Numeric, Uint8, Uint16, Uint32, cute
 
-from tilekit import _dsl, numeric, ptx, target
+from tilekit import _dsl, cluster, numeric, ptx, target, trace
 from tilekit.errors import refusal, require
 from tilekit.ldst.address import Space, address, ensure_aligned, locate
 
@@ -14,7 +14,14 @@ class Access:
     """One access of `bits` bits, checked, and ready to be emitted with any modifiers."""
 
     def __init__(
-        self, call: str, bits: int, space: Space, where: Any, index: Any, pred: Any
+        self,
+        call: str,
+        bits: int,
+        space: Space,
+        where: Any,
+        index: Any,
+        pred: Any,
+        peer: Any = None,
     ) -> None:
         self.call, self.bits, self.pred = call, bits, predicate(call, pred)
         self.pointer = locate(call, where, index, bits)
@@ -24,6 +31,14 @@ class Access:
         self.instruction_bits = bits if bits < 256 or target.SM_100 else 128
         self.address = address(call, self.pointer, space, self.instruction_bits // 8)
         ensure_aligned(call, self.address, self.instruction_bits // 8, self.pred)
+        self.space: str = space
+        if peer is not None:
+            require(space == "shared", f"{call}: `peer` goes with shared memory.")
+            self.address, self.space = (
+                cluster.peer_address(call, self.address, peer),
+                "shared::cluster",
+            )
+            trace.at_entry("peers have started", cluster.sync)
         self.word: Any = {8: Uint8, 16: Uint16}.get(bits, Uint32)
         self.words = self.instruction_bits // self.word.width
         self.suffix = ptx.opcode(self.words > 1 and f"v{self.words}", f"b{self.word.width}")

@@ -6,14 +6,18 @@ from cutlass import AddressSpace, Int32, Int64, cute
 
 from tilekit import _dsl, analysis, checked, ptx, trace
 from tilekit.errors import refusal, require
+from tilekit.tile import swizzled
 
 Space = Literal["global", "shared"]
 
 _SPACES = {AddressSpace.gmem: "global", AddressSpace.smem: "shared", AddressSpace.rmem: "register"}
 
 
-def locate(call: str, where: Any, index: Any, bits: int) -> cute.Pointer:
-    """The pointer itself, or that to vector `index` of a tensor cut into vectors of `bits`."""
+def locate(call: str, where: Any, index: Any, bits: int | None) -> cute.Pointer:
+    """The pointer itself, or that to vector `index` of a tensor cut into vectors of `bits`.
+
+    If `bits` is None, a vector is one element.
+    """
     trace.require_kernel(call)
     if isinstance(where, cute.Pointer):
         require(index is None, f"{call}: `index` goes with a tensor. Add an offset to a pointer.")
@@ -22,6 +26,7 @@ def locate(call: str, where: Any, index: Any, bits: int) -> cute.Pointer:
         isinstance(where, cute.Tensor),
         f"{call}: expected a cute.Pointer or a cute.Tensor, not {type(where).__name__}.",
     )
+    bits = bits or where.element_type.width
     require(
         index is not None,
         f"{call}: a tensor needs `index=`, counted in {bits}-bit vectors. "
@@ -111,8 +116,7 @@ def address(call: str, pointer: Any, space: Space, alignment: int) -> Any:
             f"{call}: the pointer's swizzle keeps only {1 << base} bytes together, "
             f"fewer than the {alignment} of this access.",
         )
-        moved = number & ((1 << bits) - 1 << base + max(shift, 0))
-        number ^= moved >> shift if shift > 0 else moved << -shift
+        number = swizzled(number, bits, base, shift)
     return number
 
 

@@ -106,6 +106,17 @@ class GlobalStore:
             access.store(ptx.opcode("st", modifiers, hint), value, *policy)
 
 
+def __ldg(ptr: Any, dtype: type[Numeric], *, loc: Any = None, ip: Any = None) -> Numeric:
+    """One read-only element, under CUDA's name: `ldg` with cache="nc". PTX: `ld.global.nc`."""
+    width = getattr(getattr(ptr, "dtype", None), "width", dtype.width)
+    require(
+        width == dtype.width >= 8,
+        f"__ldg: the pointer's elements have {width} bits, but {dtype.__name__} has {dtype.width}.",
+    )
+    with _dsl.located(loc, ip):
+        return GlobalLoad(width)(ptr, dtype=dtype, cache="nc")
+
+
 ldg8 = GlobalLoad(8)
 ldg16 = GlobalLoad(16)
 ldg32 = GlobalLoad(32)

@@ -31,13 +31,13 @@ def ldmatrix(
     """Load 1, 2 or 4 matrices. The whole warp calls. PTX: `ldmatrix`.
 
     Lane 8 * i + r points at the 16 bytes of row r of matrix i, as it would for `lds128`. Lane l
-    gets 32 bits of each matrix: columns 2 * (l % 4) and the next, of row l // 4. The result has
-    the type of the memory unless `dtype` is given.
+    gets 32 bits of each matrix: columns 2 * (l % 4) and the next, of row l // 4. The result's
+    type is as for `lds`.
     """
     require_one_of("ldmatrix", "matrices", matrices, (1, 2, 4))
     row = _row("ldmatrix", ptr, index)
     words = ptx.emit(_opcode("ldmatrix", matrices, transpose), [Uint32] * matrices, row)
-    dtype = dtype or (ptr.dtype if index is None else ptr.element_type)
+    dtype = dtype or (Uint32 if index is None else ptr.element_type)
     return numeric.bitcast(numeric.vector(words) if matrices > 1 else words, dtype)
 
 

@@ -3,22 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cutlass import Numeric
+from cutlass import Int32, Numeric
 
-from tilekit import _dsl, cluster, ptx, trace
+from tilekit import _dsl, ptx
 from tilekit.errors import require_one_of
 from tilekit.ldst.access import Access
 from tilekit.ldst.hints import Scope, scope_modifier
 
 
-def _modifiers(access: Access, peer: Any, order: Any, scope: Scope | None) -> str:
-    """Also redirects the access to `peer`."""
-    if peer is not None:
-        access.address = cluster.peer_address(access.call, access.address, peer)
-        trace.at_entry("peers have started", cluster.sync)
-    scope = scope or ("cta" if peer is None else "cluster")
-    ordering = order and f"{order}.{scope_modifier(access.call, scope)}"
-    return ptx.opcode(ordering, "shared" if peer is None else "shared::cluster")
+def _modifiers(access: Access, order: Any, scope: Scope | None) -> str:
+    scope = scope or ("cta" if access.space == "shared" else "cluster")
+    return ptx.opcode(order and f"{order}.{scope_modifier(access.call, scope)}", access.space)
 
 
 @dataclass(frozen=True)
@@ -43,9 +38,9 @@ class SharedLoad:
         A swizzled pointer reaches the bytes that tensor indexing does. With `peer`, a rank in
         the cluster, it reads the same place in that block. The other arguments are those of `ldg`.
         """
-        access = Access(f"lds{self.bits}", self.bits, "shared", ptr, index, pred)
+        access = Access(f"lds{self.bits}", self.bits, "shared", ptr, index, pred, peer)
         require_one_of(access.call, "order", order, (None, "relaxed", "acquire"))
-        return access.load(f"ld.{_modifiers(access, peer, order, scope)}", dtype)
+        return access.load(f"ld.{_modifiers(access, order, scope)}", dtype)
 
 
 @dataclass(frozen=True)
@@ -72,9 +67,17 @@ class SharedStore:
         The arguments are those of `stg` and `lds`.
         """
         with _dsl.located(loc, ip):
-            access = Access(f"sts{self.bits}", self.bits, "shared", ptr, index, pred)
+            access = Access(f"sts{self.bits}", self.bits, "shared", ptr, index, pred, peer)
             require_one_of(access.call, "order", order, (None, "relaxed", "release"))
-            access.store(f"st.{_modifiers(access, peer, order, scope)}", value)
+            access.store(f"st.{_modifiers(access, order, scope)}", value)
+
+
+def shared_address(ptr: Any, peer: Any = None) -> Int32:
+    """The 32-bit address that PTX takes for a shared pointer, here or in block `peer`.
+
+    Any swizzle is applied. PTX: `cvta.to.shared` for a generic pointer, and `mapa` for a peer.
+    """
+    return Access("shared_address", 8, "shared", ptr, None, True, peer).address
 
 
 lds8 = SharedLoad(8)

@@ -3,5 +3,6 @@
 from tilekit.mma import wgmma
 from tilekit.mma.accumulator import Accumulator
 from tilekit.mma.descriptor import Descriptor
+from tilekit.mma.warp_level import warp_mma
 
-__all__ = ["Accumulator", "Descriptor", "wgmma"]
+__all__ = ["Accumulator", "Descriptor", "warp_mma", "wgmma"]

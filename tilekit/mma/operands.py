@@ -6,6 +6,7 @@ import cutlass
 from cutlass import Float16, Float32, Int32, Numeric
 
 from tilekit.errors import require
+from tilekit.numeric.conversion import FLOAT8
 
 K_BYTES = 32
 """How much of a row one instruction takes, whatever the type."""
@@ -21,7 +22,7 @@ _KINDS = (
     _Kind({Float16: "f16"}, (Float32, Float16)),
     _Kind({cutlass.BFloat16: "bf16"}, (Float32,)),
     _Kind({cutlass.TFloat32: "tf32", Float32: "tf32"}, (Float32,)),
-    _Kind({cutlass.Float8E4M3FN: "e4m3", cutlass.Float8E5M2: "e5m2"}, (Float32, Float16)),
+    _Kind(FLOAT8, (Float32, Float16)),
     _Kind({cutlass.Int8: "s8", cutlass.Uint8: "u8"}, (Int32,)),
 )
 _ACCUMULATORS: dict[type[Numeric], str] = {Float32: "f32", Float16: "f16", Int32: "s32"}

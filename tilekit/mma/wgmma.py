@@ -4,24 +4,17 @@ from typing import Any
 
 from cutlass import AddressSpace, Boolean, Uint32, cute
 
-from tilekit import analysis, numeric, ptx, target, warp
+from tilekit import numeric, ptx, target, warp
 from tilekit.errors import require, require_range
 from tilekit.mma.descriptor import Descriptor
 from tilekit.mma.operands import K_BYTES, register_type, type_names
-from tilekit.target import WARPGROUP
 
 M = 64
 
 
 def _require_warpgroups(call: str) -> None:
-    warp.require_whole(call)
+    warp.require_warpgroups(call)
     target.WGMMA.require(call)
-    warps = analysis.calling_warps()
-    require(
-        all(w // WARPGROUP * WARPGROUP + i in warps for w in warps for i in range(WARPGROUP)),
-        f"{call} needs whole warpgroups, four warps from a multiple of four, "
-        f"but is called from warps {sorted(warps)}.",
-    )
 
 
 def fence() -> None:

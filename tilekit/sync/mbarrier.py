@@ -1,5 +1,6 @@
 """Barriers in shared memory that count arrivals and bytes, phase after phase."""
 
+import os
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from tilekit.sync import fence
 
 _MAX_COUNT = 2**20 - 1
 _BYTES = 8
+_NAP_NANOSECONDS = 10_000_000  # A waiting warp sleeps until the phase ends, instead of polling.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Mbarrier:
 
     address: Int32
     count: Constexpr[int] = 1
+    private: Constexpr[bool] = False
+    """Whether it guards a buffer that is freed without regard to other blocks."""
 
     @staticmethod
     def allocate(arrivals: Any, count: int = 1, *, publish: bool = True) -> "Mbarrier":
@@ -54,6 +58,14 @@ class Mbarrier:
         """Barriers in shared memory that you allocated. Nothing is initialised."""
         trace.require_kernel("Mbarrier.at")
         return Mbarrier(address("Mbarrier.at", pointer, "shared", _BYTES), count)
+
+    @staticmethod
+    def given(call: str, barrier: Any) -> "Mbarrier":
+        require(
+            isinstance(barrier, Mbarrier),
+            f"{call}: expected an Mbarrier, such as `stage.barrier` or `Mbarrier.at(pointer)`.",
+        )
+        return barrier
 
     @property
     def pointer(self) -> cute.Pointer:
@@ -98,6 +110,14 @@ class Mbarrier:
         order = target.SM_90 and f"{'relaxed' if relaxed else 'release'}.{scope}"
         name = ptx.opcode("mbarrier.arrive", expect_bytes is not None and "expect_tx", order, space)
         ptx.emit(f"{name}.b64", "_", where, *amounts, pred=pred)
+
+    def arrive_after_copies(self, *, counted: bool = True) -> None:
+        """Arrive once this thread's cp.async copies have landed. PTX: `cp.async.mbarrier.arrive`.
+
+        If not `counted`, it holds the phase open until then but is not one of its arrivals.
+        """
+        name = ptx.opcode("cp.async.mbarrier.arrive", counted and "noinc", "shared.b64")
+        ptx.emit(name, ptx.At(self.address))
 
     def expect(self, nbytes: Any, pred: Any = True, *, peer: Any = None) -> None:
         """Add to the bytes that this phase waits for. PTX: `mbarrier.expect_tx`.
@@ -158,7 +178,10 @@ class Mbarrier:
             checked.bounded_wait(ready, f"{name}, parity {{}},", Int32(parity))
             return
         probe = self._probe(parity, scope, relaxed, suspend=True)
-        loop = f"{{ .reg .pred done; wait: {probe} done, $0, $1; @!done bra wait; }}"
+        nap = f", {_NAP_NANOSECONDS}" if target.SM_90 and not os.environ.get("NONAP") else ""
+        loop = (
+            f"{{ .reg .pred done; wait: {probe} done, $0, $1{nap}; @done bra out; bra wait; out: }}"
+        )
         ptx.emit(loop, ptx.At(self.address), Int32(parity))
 
 

@@ -1,6 +1,6 @@
 """A ring of shared-memory stages between a producer and its consumers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import cutlass
@@ -31,9 +31,9 @@ class Pipeline:
     """`stages` buffers for each operand, and the barriers that hand them back and forth.
 
     An operand is a `tma.Map` if TMA fills its buffer, or a `Tile` if the producer's threads do,
-    with stores or with cp.async. Arrival counts follow from the roles and the cluster, and bytes
-    from the copies issued. Every consumer role reads every stage. Both sides default to the whole
-    block. The whole block makes the pipeline, before the roles part.
+    with stores, cp.async or bulk copies. Arrival counts follow from the roles and the cluster,
+    and bytes from the copies issued. Every consumer role reads every stage. Both sides default to
+    the whole block. The whole block makes the pipeline, before the roles part.
     """
 
     buffers: tuple[cute.Tensor, ...]
@@ -47,7 +47,6 @@ class Pipeline:
     consumers: Constexpr[tuple[Role, ...]]
     blocks: Constexpr[int]
     """How many blocks must release a stage: the whole cluster if an operand is multicast."""
-    filled_by_tma: Constexpr[bool]
     filled_by_threads: Constexpr[bool]
 
     def __init__(
@@ -82,7 +81,6 @@ class Pipeline:
             producer=producer,
             consumers=consumers,
             blocks=blocks,
-            filled_by_tma=bool(maps),
             filled_by_threads=len(maps) < len(operands),
         )
 
@@ -153,13 +151,13 @@ class FreeStage:
     @property
     def barrier(self) -> Mbarrier:
         """The barrier that copies into this stage report to."""
-        return self.pipeline.full[self.index]
+        return replace(self.pipeline.full[self.index], private=self.pipeline.blocks == 1)
 
     def commit(self) -> None:
         """Hand the stage over, as soon as the copies issued for it land. Every warp calls."""
         self.pipeline.producer.require_caller("Stage.commit")
         if self.pipeline.filled_by_threads:
-            ptx.emit("cp.async.mbarrier.arrive.shared.b64", ptx.At(self.barrier.address))
+            self.barrier.arrive_after_copies(counted=False)
         warp.sync()
         self.barrier.arrive(warp.elect("Stage.commit"))
 
@@ -175,8 +173,8 @@ class FullStage:
     def release(self) -> None:
         """Give the stage back once this warp's reads of it are done. Every warp calls."""
         self.pipeline.require_consumer("Stage.release")
-        if self.pipeline.filled_by_tma:
-            fence.async_proxy()  # Or the refill could overtake a load still under way.
+        if target.SM_90:
+            fence.async_proxy()  # Or a refill by TMA could overtake a load still under way.
         warp.sync()
         self.pipeline.signal_free(self.index, after_reads=True)
 

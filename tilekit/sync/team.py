@@ -2,20 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from types import CellType
 from typing import Any
 
 import cutlass
-from cutlass.cute import arch
 
-from tilekit import _dsl, analysis, target, trace, warp
+from tilekit import analysis, target, trace, warp
 from tilekit.errors import require
 from tilekit.roles import Role
+from tilekit.sync.registers import registers_at_launch, set_registers
 from tilekit.target import WARP, WARPGROUP
 
-_REGISTER_FILE = 65536
 _MAX_WARPS = 32
 
 
@@ -41,7 +42,7 @@ class Team:
             first = _round_up(end) if role.warps >= WARPGROUP or role.registers != budget else end
             self._roles[name] = replace(role, first_warp=first, name=name)
             end, budget = first + role.warps, role.registers
-        self._warps = _round_up(end) if budget else end
+        self._warps = _round_up(end) if any(role.registers for role in roles.values()) else end
         require(
             self._warps <= _MAX_WARPS,
             f"Team: these roles take {self._warps} warps, but a block has at most {_MAX_WARPS}.",
@@ -94,13 +95,12 @@ class Team:
         # Roles with one budget share a branch: a warpgroup must run one and the same setmaxnreg.
         by_budget = itertools.groupby(self._roles.values(), lambda role: role.registers)
         sections = [list(roles) for _, roles in by_budget]
-        initial = self._check_budgets(sections)
+        if any(role.registers for role in self._roles.values()):
+            self._check_budgets(sections)
 
         def run_section(roles: list[Role]) -> None:
-            budget = roles[0].registers
-            if budget and budget != initial and target.REGISTER_BUDGETS:
-                grow = budget > initial
-                (arch.setmaxregister_increase if grow else arch.setmaxregister_decrease)(budget)
+            if roles[0].registers and target.REGISTER_BUDGETS:
+                set_registers(roles[0].registers)
             _branch([(role.active(), bodies[role.name]) for role in roles])
 
         _branch(
@@ -111,18 +111,8 @@ class Team:
             exhaustive=True,
         )
 
-    def _check_budgets(self, sections: list[list[Role]]) -> int:
-        """Return the registers that each thread has at launch."""
-        blocks = _dsl.launch_shape()[2]
-        groups = _round_up(self._warps) // WARPGROUP
-        initial = min(256, _REGISTER_FILE // (max(blocks, 1) * groups * WARPGROUP * WARP) // 8 * 8)
-        if not any(roles[0].registers for roles in sections):
-            return initial
-        require(
-            blocks > 0,
-            "Team.run: ptxas ignores register budgets unless the launch sets `min_blocks_per_mp`. "
-            "Launch the kernel with `team.launch`.",
-        )
+    def _check_budgets(self, sections: list[list[Role]]) -> None:
+        initial, groups = registers_at_launch("Team.run"), _round_up(self._warps) // WARPGROUP
         total = sum(
             (roles[0].registers or initial)
             * (_round_up(roles[-1].warp_range.stop) - roles[0].first_warp)
@@ -133,7 +123,6 @@ class Team:
             f"Team.run: the budgets of the {groups} warpgroups add up to {total // WARPGROUP} "
             f"registers, but the block has {initial * groups} to share out. Lower a budget.",
         )
-        return initial
 
 
 def _branch(cases: Sequence[tuple[Any, Callable[[], None]]], exhaustive: bool = False) -> None:
@@ -141,11 +130,34 @@ def _branch(cases: Sequence[tuple[Any, Callable[[], None]]], exhaustive: bool = 
     (condition, body), *rest = cases
 
     def then() -> None:
-        body()
+        with _variables_restored(body):
+            body()
 
     if rest:
         cutlass.if_generate(condition, then, lambda: _branch(rest, exhaustive))
     elif exhaustive:
-        body()
+        then()
     else:
         cutlass.if_generate(condition, then)
+
+
+@contextmanager
+def _variables_restored(function: Callable[[], None]) -> Iterator[None]:
+    """Undo what tracing a function does to the variables that it captures.
+
+    The DSL rebinds a captured tensor that a loop writes to, to a value that exists only in that
+    branch. The next role would then use it.
+    """
+    saved: dict[int, tuple[CellType, object]] = {}
+
+    def remember(value: object) -> None:
+        for cell in getattr(value, "__closure__", None) or ():
+            if id(cell) not in saved:
+                with suppress(ValueError):  # The variable has no value yet.
+                    saved[id(cell)] = cell, cell.cell_contents
+                    remember(cell.cell_contents)
+
+    remember(function)
+    yield
+    for cell, value in saved.values():
+        cell.cell_contents = value

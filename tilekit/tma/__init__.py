@@ -1,7 +1,24 @@
 """The Tensor Memory Accelerator: asynchronous copies between global and shared memory."""
 
+from tilekit.tma.bulk import load_bytes, prefetch_bytes, send_bytes, store_bytes
+from tilekit.tma.groups import wait_stores
+from tilekit.tma.im2col import Im2colMap
 from tilekit.tma.map import Box, Map
 from tilekit.tma.outbox import Outbox
-from tilekit.tma.tiled import fill, load, prefetch, store, wait_stores
+from tilekit.tma.tiled import fill, load, prefetch, store
 
-__all__ = ["Box", "Map", "Outbox", "fill", "load", "prefetch", "store", "wait_stores"]
+__all__ = [
+    "Box",
+    "Im2colMap",
+    "Map",
+    "Outbox",
+    "fill",
+    "load",
+    "load_bytes",
+    "prefetch",
+    "prefetch_bytes",
+    "send_bytes",
+    "store",
+    "store_bytes",
+    "wait_stores",
+]

@@ -17,6 +17,7 @@ from tilekit.sync import fence
 from tilekit.sync.barriers import barrier
 from tilekit.tile import stage_of
 from tilekit.tma import tiled
+from tilekit.tma.groups import Reduction, wait_stores
 from tilekit.tma.map import Box, Map
 
 
@@ -52,7 +53,9 @@ class Outbox:
         )
 
     @contextmanager
-    def staging(self, box: Box, *, l2: L2 | Int64 | None = None) -> Iterator[cute.Tensor]:
+    def staging(
+        self, box: Box, *, reduce: Reduction | None = None, l2: L2 | Int64 | None = None
+    ) -> Iterator[cute.Tensor]:
         """`with outbox.staging(c[i, j]) as tile:` gives a free buffer, and then sends it.
 
         The whole role calls, or with `per_warp` any of its warps.
@@ -64,7 +67,7 @@ class Outbox:
         tile = stage_of(
             self.buffers, stage + self.stages * self.role.warp() if self.per_warp else stage
         )
-        tiled.wait_stores(self.stages - 1)
+        wait_stores(self.stages - 1)
         if not self.per_warp:
             barrier(self.role)
         yield tile
@@ -72,9 +75,16 @@ class Outbox:
             fence.async_proxy()
             barrier(self.role)
         with _dsl.when(self.per_warp or self.role.warp() == 0):
-            tiled.store(box, tile, l2=l2)
+            tiled.store(box, tile, reduce=reduce, l2=l2)
 
-    def store(self, index: Any, fragment: Fragment, *, l2: L2 | Int64 | None = None) -> None:
+    def store(
+        self,
+        index: Any,
+        fragment: Fragment,
+        *,
+        reduce: Reduction | None = None,
+        l2: L2 | Int64 | None = None,
+    ) -> None:
         """Convert a fragment and send it to `index`, which counts tiles of the fragment's shape.
 
         The whole role calls. The fragment goes out in pieces of the map's tile.
@@ -96,6 +106,6 @@ class Outbox:
         for band in range(fragment.bands):
             top = fragment.first_row(band) if self.per_warp else band * rows
             for column in range(0, columns, piece[1]):
-                with self.staging(corner.moved((top, column)), l2=l2) as tile:
+                with self.staging(corner.moved((top, column)), reduce=reduce, l2=l2) as tile:
                     row = 0 if self.per_warp else fragment.first_row(0)
                     write_shared(converted.piece(band, column, piece[1]), tile, row, 0)

@@ -1,7 +1,9 @@
 """Copies of tiles between global and shared memory. The whole warp calls, and one lane issues."""
 
 import math
+import operator
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import cutlass
@@ -9,12 +11,16 @@ from cutlass import Int16, Int32, Int64, cute
 from cutlass.cute import arch
 
 from tilekit import _dsl, checked, cluster, ptx, trace, warp
-from tilekit.errors import require, require_range
+from tilekit.errors import require
+from tilekit.ldst import atomic
 from tilekit.ldst.hints import L2, l2_hint
 from tilekit.sync import fence
 from tilekit.sync.mbarrier import Mbarrier
 from tilekit.sync.pipeline import Pipeline
-from tilekit.tma.map import GRANULE, Box, Map, split_axis
+from tilekit.tma.groups import Reduction, commit_stores, reduction_type
+from tilekit.tma.im2col import Im2colMap
+from tilekit.tma.map import Box, Map
+from tilekit.tma.rules import GRANULE, split_axis
 
 
 def _require_box(call: str, box: Any) -> None:
@@ -26,8 +32,8 @@ def _require_box(call: str, box: Any) -> None:
     )
 
 
-def _copies(box: Box, share: Any = 0, shares: int = 1) -> Iterator[tuple[ptx.At, Any]]:
-    """The copies that move one share of a tile: each one's global operand and byte offset."""
+def _copies(box: Box, share: Any = 0, shares: int = 1) -> Iterator[tuple[Any, ...]]:
+    """The copies that move one share of a tile: each one's byte offset and `Map.operands`."""
     tile, extents = box.map.tile, box.map.box
     axis, nbytes = split_axis(tile), math.prod(extents) * tile.itemsize
     spans = tile.shape[tile.inner] // tile.span
@@ -37,11 +43,8 @@ def _copies(box: Box, share: Any = 0, shares: int = 1) -> Iterator[tuple[ptx.At,
             shift = [0] * len(extents)
             shift[tile.inner] = span * tile.span
             shift[axis] += (first + share) * extents[axis]
-            yield box.moved(shift).operand(), (span * parts + first + share) * nbytes
-
-
-def _opcode(name: str, box: Box, *modifiers: object) -> str:
-    return ptx.opcode(name, f"tensor.{len(box.origin)}d", *modifiers)
+            offset = (span * parts + first + share) * nbytes
+            yield offset, *box.map.operands(box.moved(shift).origin)
 
 
 def _multicast(source: Map) -> tuple[Any, Int16]:
@@ -71,17 +74,19 @@ def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | Non
     source = box.map
     source.tile.require_layout("tma.load", tile)
     require(
-        isinstance(barrier, Mbarrier), "tma.load: expected an Mbarrier, such as `stage.barrier`."
+        not (Mbarrier.given("tma.load", barrier).private and source.sharers > 1),
+        f"tma.load: {source.name} is multicast, but this pipeline frees a stage without waiting "
+        "for the other blocks. Make the pipeline from the map, not from its tile.",
     )
     share, *masks = _multicast(source) if source.sharers > 1 else (0,)
     hint, policy = l2_hint("tma.load", l2)
-    modes = "shared::cluster.global.tile.mbarrier::complete_tx::bytes"
-    name = _opcode("cp.async.bulk", box, modes, masks and "multicast::cluster", hint)
+    options = ptx.opcode("mbarrier::complete_tx::bytes", masks and "multicast::cluster", hint)
     with warp.elected("tma.load"):
         barrier.expect(source.tile.nbytes)
-        for where, offset in _copies(box, share, source.sharers):
+        for offset, rank, mode, where, taps in _copies(box, share, source.sharers):
+            name = f"cp.async.bulk.tensor.{rank}.shared::cluster.global.{mode}.{options}"
             destination = ptx.At(tile.iterator.toint() + offset)
-            ptx.emit(name, destination, where, ptx.At(barrier.address), *masks, *policy)
+            ptx.emit(name, destination, where, ptx.At(barrier.address), *taps, *masks, *policy)
 
 
 def fill(pipeline: Pipeline, *boxes: Box, l2: L2 | Int64 | None = None) -> None:
@@ -105,53 +110,77 @@ def prefetch(box: Box, *, l2: L2 | Int64 | None = None) -> None:
     """Start bringing a tile into L2. PTX: `cp.async.bulk.prefetch.tensor`."""
     _require_box("tma.prefetch", box)
     hint, policy = l2_hint("tma.prefetch", l2)
-    name = _opcode("cp.async.bulk.prefetch", box, "L2.global.tile", hint)
     with warp.elected("tma.prefetch"):
-        for where, _ in _copies(box):
-            ptx.emit(name, where, *policy)
+        for _, rank, mode, where, taps in _copies(box):
+            name = ptx.opcode("cp.async.bulk.prefetch.tensor", rank, "L2.global", mode, hint)
+            ptx.emit(name, where, *taps, *policy)
 
 
-def store(box: Box, tile: cute.Tensor, *, l2: L2 | Int64 | None = None) -> None:
+def store(
+    box: Box, tile: cute.Tensor, *, reduce: Reduction | None = None, l2: L2 | Int64 | None = None
+) -> None:
     """Start copying a tile to global memory, as one group. PTX: `cp.async.bulk.tensor`.
 
     It sees what the calling warp wrote; other warps' writes need `fence.async_proxy` and a barrier
     first. Call `wait_stores` before rewriting the tile. Nothing outside the tensor is written.
+    With `reduce`, each element is combined atomically with what is there (`cp.reduce.async.bulk`).
     """
     _require_box("tma.store", box)
+    require(not isinstance(box.map, Im2colMap), "tma.store: an Im2colMap is for loads only.")
     box.map.tile.require_layout("tma.store", tile)
     for axis, start in enumerate(box.origin):
         rule = f"tma.store: on axis {axis} of {box.map.name}, a store cannot start below 0"
         require(not isinstance(start, int) or start >= 0, f"{rule}, as at {start}.")
-        checked.ensure(lambda start=start: Int32(start) >= 0, rule)  # type: ignore[misc]
+        checked.ensure(partial(operator.ge, Int32(start), 0), rule)
+    overruns = _would_overrun(box)
+    if reduce:
+        _check_reduction(box.map, reduce, by_lanes=overruns is not False)
     hint, policy = l2_hint("tma.store", l2)
-    name = _opcode("cp.async.bulk", box, "global.shared::cta.tile.bulk_group", hint)
 
     def by_tma() -> None:
         with warp.elected("tma.store"):
-            for where, offset in _copies(box):
+            for offset, rank, mode, where, _ in _copies(box):
+                name = ptx.opcode(
+                    *("cp", reduce and "reduce", "async.bulk.tensor", rank, "global.shared::cta"),
+                    *(reduce, mode, "bulk_group", hint),
+                )
                 ptx.emit(name, where, ptx.At(tile.iterator.toint() + offset), *policy)
 
     fence.async_proxy()
     warp.sync()
-    overruns = _would_overrun(box)
     if overruns is False:
         by_tma()
     else:
-        cutlass.if_generate(overruns, lambda: _store_by_lanes(box, tile), by_tma)
+        cutlass.if_generate(overruns, lambda: _store_by_lanes(box, tile, reduce), by_tma)
     commit_stores()
+
+
+def _check_reduction(destination: Map, op: str, *, by_lanes: bool) -> None:
+    dtype = destination.tile.dtype
+    reduction_type("tma.store", op, dtype)
+    require(
+        dtype is not cutlass.Float64 and (dtype is not Int64 or op in ("min", "max")),
+        f"tma.store: a tiled store cannot reduce {dtype.__name__} by {op!r}. "
+        "Use Uint64 for integers, or `tma.store_bytes`.",
+    )
+    require(
+        not by_lanes or dtype in atomic.TYPES[op],
+        f"tma.store: to reduce {dtype.__name__} by {op!r}, the rows of {destination.name} must be "
+        f"known to be a multiple of {GRANULE} bytes long. Pad them, or declare their divisibility.",
+    )
 
 
 def _would_overrun(box: Box) -> Any:
     """Whether the tile covers a row's last, partial 16 bytes, which TMA would write in full."""
     layout, inner = box.map.tile, box.map.inner
-    extent, granule = box.map.extent(inner), GRANULE // layout.itemsize
+    extent, granule = box.map.extents[inner], GRANULE // layout.itemsize
     if cute.get_divisibility(extent) % granule == 0:
         return False
     left = Int32(extent - box.origin[inner])
     return (left > 0) & (left < layout.shape[layout.inner]) & (left & (granule - 1) != 0)
 
 
-def _store_by_lanes(box: Box, tile: cute.Tensor) -> None:
+def _store_by_lanes(box: Box, tile: cute.Tensor, reduce: str | None) -> None:
     tensor, layout = box.map.tensor, box.map.tile
     first, step = (0, 1) if warp.called_by_one_lane() else (warp.lane(), 32)
     rolled = cutlass.LoopUnroll(disable=True)
@@ -162,25 +191,12 @@ def _store_by_lanes(box: Box, tile: cute.Tensor) -> None:
             position[axis], element = element - rest * layout.shape[axis], rest
         inside, offset = True, Int64(0)
         for axis, at in enumerate(box.moved(position).origin):
-            inside &= at < box.map.extent(axis)
+            inside &= at < box.map.extents[axis]
             offset += Int64(at) * cute.wrap(tensor.stride)[axis]
         with _dsl.when(inside):
-            (tensor.iterator + offset).store(tile[tuple(position)])
+            pointer, value = tensor.iterator + offset, tile[tuple(position)]
+            if reduce:
+                atomic.Atomic(reduce)(pointer, layout.dtype(value), fetch=False)
+            else:
+                pointer.store(value)
         cutlass.yield_out()
-
-
-def commit_stores() -> None:
-    """Close a group of bulk stores. PTX: `cp.async.bulk.commit_group`."""
-    ptx.emit("cp.async.bulk.commit_group")
-    trace.at_exit(wait_stores)  # Shared memory must outlive the copies that read it.
-
-
-def wait_stores(pending: int = 0, *, written: bool = False) -> None:
-    """Wait until all but this warp's last `pending` stores have read their tiles.
-
-    With `written`, wait until they have also reached global memory. The warp that stored calls.
-    PTX: `cp.async.bulk.wait_group`.
-    """
-    require_range("tma.wait_stores", "pending", pending, 0, 63)
-    ptx.emit(ptx.opcode("cp.async.bulk.wait_group", not written and "read"), pending)
-    warp.sync()

@@ -1,4 +1,4 @@
-"""Warps: their indices, and the election of the one thread that issues for a warp."""
+"""A warp's place in its block, and the election of the one thread that issues for it."""
 
 from collections import Counter
 from contextlib import AbstractContextManager
@@ -9,7 +9,7 @@ from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, target, trace
 from tilekit.errors import require
-from tilekit.target import WARP
+from tilekit.target import WARP, WARPGROUP
 
 
 def index() -> Int32:
@@ -66,3 +66,14 @@ def sync() -> None:
     if not called_by_one_lane():
         require_whole("warp.sync")
         arch.sync_warp()
+
+
+def require_warpgroups(call: str) -> None:
+    """Refuse a call that provably only a part of a warpgroup makes."""
+    require_whole(call)
+    warps = analysis.calling_warps()
+    require(
+        all(w // WARPGROUP * WARPGROUP + i in warps for w in warps for i in range(WARPGROUP)),
+        f"{call} needs whole warpgroups, four warps from a multiple of four, "
+        f"but is called from warps {sorted(warps)}.",
+    )

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench sanitize
 
 demo: .venv/installed
 	$(BIN)/python -m tilekit demo
@@ -17,6 +17,13 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
+
+# API errors are left out: the CUDA bindings probe the driver for functions that it may not have.
+sanitize: .venv/installed
+	for tool in memcheck racecheck synccheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
+	    --kernel-name kns=kernel_cutlass $(BIN)/pytest tests/sync -m 'gpu and not long' || exit; \
+	done
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

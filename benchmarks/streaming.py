@@ -11,8 +11,8 @@ from tilekit.debug import timing
 
 THREADS = 128
 SIZES = {"2 GiB": 2**31, "16 MiB": 2**24}
-CHUNK = 2048
-"""The floats that a block moves with one bulk or tiled copy."""
+CHUNK = 512
+"""The floats that a block moves with one bulk or tiled copy. Larger ones are a few per cent slower."""
 
 HINTS = {
     "cache=nc": ({"cache": "nc"}, {}),
@@ -58,32 +58,32 @@ def by_threads(bits, load=None, store=None, asynchronous=False):
     return copy
 
 
-def by_tma(tiled, chunk=CHUNK, smem=None):
+def by_tma(tiled):
     @cute.kernel
     def kernel(x, y, tiled: Constexpr):
-        buffer, loaded = tk.Tile(Float32, (chunk // 32, 32)).allocate(), tk.Mbarrier.allocate(1)
+        buffer, loaded = tk.Tile(Float32, (CHUNK // 32, 32)).allocate(), tk.Mbarrier.allocate(1)
         block = cute.arch.block_idx()[0]
         if const_expr(tiled):
             tma.load(x[block, 0], buffer, loaded)
         else:
-            tma.load_bytes(x.iterator + block * chunk, buffer.iterator, 4 * chunk, loaded)
+            tma.load_bytes(x.iterator + block * CHUNK, buffer.iterator, 4 * CHUNK, loaded)
         loaded.arrive(tk.warp.elect())
         loaded.wait(0)
         if const_expr(tiled):
             tma.store(y[block, 0], buffer)
         else:
-            tma.store_bytes(y.iterator + block * chunk, buffer.iterator, 4 * chunk)
+            tma.store_bytes(y.iterator + block * CHUNK, buffer.iterator, 4 * CHUNK)
 
     def mapped(vector):
         rows = cute.make_layout((vector.shape[0] // 32, 32), stride=(32, 1))
         return (
-            tma.Map(cute.make_tensor(vector.iterator, rows), (chunk // 32, 32)) if tiled else vector
+            tma.Map(cute.make_tensor(vector.iterator, rows), (CHUNK // 32, 32)) if tiled else vector
         )
 
     @cute.jit
     def copy(x, y, stream):
         kernel(mapped(x), mapped(y), tiled).launch(
-            grid=x.shape[0] // chunk, block=32, stream=stream, smem=smem
+            grid=x.shape[0] // CHUNK, block=32, stream=stream
         )
 
     return copy

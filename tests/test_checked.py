@@ -43,7 +43,7 @@ def misaligned(x):
     ("kernel", "message"),
     [
         ("never_released", "stuck waiting for a free stage"),
-        ("skipped_barrier", "stuck waiting for the 128 threads of named barrier"),
+        ("skipped_barrier", "stuck waiting for the 128 threads of a barrier"),
         ("misaligned", "ldg128 needs an address that is a multiple of 16"),
     ],
 )

@@ -134,6 +134,32 @@ def located(loc: Any, ip: Any) -> Iterator[None]:
         yield
 
 
+def placeholder() -> Int32:
+    """A value to use now, and to `define` once more of the program has been traced."""
+    return Int32(llvm.mlir_undef(Int32.mlir_type))
+
+
+def define(value: Int32, emit: Callable[[], Any]) -> None:
+    """Compute a placeholder by the code that `emit` adds where it was made."""
+    raw = value.ir_value()
+    with ir.InsertionPoint(raw.owner):
+        raw.replace_all_uses_with(Int32(emit()).ir_value())
+
+
+def named_barrier_ids() -> set[int]:
+    """The constant ids that the kernel's named barriers have so far."""
+    ids = {0}
+
+    def visit(op: Any) -> Any:
+        if op.name.startswith("nvvm.barrier") and len(op.operands):
+            number = term(op.operands[0])
+            ids.update(number.args if number.op == "constant" else ())
+        return ir.WalkResult.ADVANCE
+
+    _function().walk(visit)
+    return ids
+
+
 def elect() -> Boolean:
     return Boolean(nvvm.elect_sync())
 
@@ -342,24 +368,16 @@ def device_attribute(attribute: int) -> Int32:
     return Int32(llvm.load(Int32.mlir_type, slot))
 
 
-@contextmanager
-def blocks_per_multiprocessor(kernel: Any, threads: Any, shared: Any) -> Iterator[Int32]:
-    """The occupancy of a kernel, for use in the launch of it that the `with` block makes.
-
-    The kernel exists only once that launch has traced it, so a placeholder stands in until then.
-    """
-    placeholder = llvm.mlir_undef(Int32.mlir_type)
-    yield Int32(placeholder)
+def blocks_per_multiprocessor(kernel: Any, threads: Any, shared: Any) -> Int32:
+    """The occupancy of a kernel whose launch has been traced."""
     symbol = ir.SymbolRefAttr.get(["kernels", kernel._launch_name])
-    with ir.InsertionPoint(placeholder.owner):
-        shared = cute_ir.kernel_smem_size(kernel_name=symbol) if shared is None else shared
-        pointer, slot = llvm.PointerType.get(), _host_buffer(Int32, 1)
-        handle = cuda.addressof(ir.Type.parse("!ptr.ptr<#ptr.generic_space>"), symbol)
-        function = llvm.load(pointer, cuda.cast(pointer, handle))
-        arguments = [slot, function, Int32(threads).ir_value(), Int64(shared).ir_value()]
-        _cuda_call("_cudaOccupancyMaxActiveBlocksPerMultiprocessor", arguments)
-        blocks = llvm.load(Int32.mlir_type, slot)
-    placeholder.replace_all_uses_with(blocks)
+    shared = cute_ir.kernel_smem_size(kernel_name=symbol) if shared is None else shared
+    pointer, slot = llvm.PointerType.get(), _host_buffer(Int32, 1)
+    handle = cuda.addressof(ir.Type.parse("!ptr.ptr<#ptr.generic_space>"), symbol)
+    function = llvm.load(pointer, cuda.cast(pointer, handle))
+    arguments = [slot, function, Int32(threads).ir_value(), Int64(shared).ir_value()]
+    _cuda_call("_cudaOccupancyMaxActiveBlocksPerMultiprocessor", arguments)
+    return Int32(llvm.load(Int32.mlir_type, slot))
 
 
 # Tensor maps. The DSL's stable TMA atoms have no L2 promotion, NaN fill or raw coordinates.

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from cutlass import Int32, cute
@@ -44,12 +46,19 @@ def test_named_barriers_order_two_roles():
     assert_equal(out, torch.arange(200))
 
 
-def test_named_barriers_get_ids_of_their_own():
-    ptx = taking_turns.report(zeros(2)).ptx
-    uses = {
-        tuple(line.split()[1:]) for line in ptx.splitlines() if line.strip().startswith("bar.sync")
-    }
-    assert uses == {("15,", "192;"), ("14,", "192;"), ("13,", "64;"), ("12,", "128;")}
+def test_named_barriers_get_the_lowest_ids_that_no_other_barrier_has():
+    @program(team=TEAM)
+    @cute.kernel
+    def kernel(out):
+        def odd():
+            tk.barrier(TEAM.odd)
+            cute.arch.barrier(barrier_id=1, number_of_threads=96)
+
+        tk.NamedBarrier(TEAM.even, TEAM.odd).arrive()
+        TEAM.run(even=lambda: tk.barrier(TEAM.even), odd=odd)
+
+    uses = re.findall(r"bar\.\w+\s+(\d+), (\d+);", kernel.report(zeros(1)).ptx)
+    assert sorted(uses) == [("1", "96"), ("2", "192"), ("3", "64"), ("4", "128")]
 
 
 @pytest.mark.gpu

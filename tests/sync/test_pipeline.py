@@ -55,11 +55,12 @@ def arrangement(name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ARRANGEMENTS)
-def test_no_consumer_sees_a_later_step_in_ten_thousand(name):
+@pytest.mark.parametrize("steps", [20, pytest.param(10_000, marks=pytest.mark.long)])
+def test_no_consumer_sees_a_later_step(name, steps):
     kernel, roles = arrangement(name)
-    x, out = integers(10_000, 256), zeros(8, 384)
+    x, out = integers(steps, 256), zeros(8, 384)
     kernel.run(x, out)
-    expected = (x * torch.arange(1, 10_001, device=x.device)[:, None]).sum(0).repeat(2)
+    expected = (x * torch.arange(1, steps + 1, device=x.device)[:, None]).sum(0).repeat(2)
     for block in range(ARRANGEMENTS[name][1].get("cluster", 1)):
         for role in roles:
             threads = slice(32 * role.first_warp, 32 * role.warp_range.stop)
@@ -165,7 +166,7 @@ def test_threads_can_fill_a_pipeline():
 
         team.run(load=load, use=use)
 
-    x, out = integers(500, 256, limit=999), zeros(500, 256)
+    x, out = integers(50, 256, limit=999), zeros(50, 256)
     kernel.run(x, out)
     assert_equal(out, x)
 

@@ -1,28 +1,31 @@
 """Named barriers, with ids handed out so that no two collide."""
 
-import itertools
 from dataclasses import dataclass
+from typing import Any
 
 from cutlass import Boolean, Constexpr, Int32, Int64
+from cutlass.cute import arch
 
-from tilekit import analysis, checked, ptx, trace, warp
+from tilekit import _dsl, analysis, checked, ptx, trace, warp
 from tilekit.errors import require
 from tilekit.roles import Role
 from tilekit.sync.mbarrier import Mbarrier
 
-_LAST_ID = 15
+_IDS = range(16)
 
 
 @dataclass(frozen=True, init=False)
 class NamedBarrier:
     """A hardware barrier among the threads of some roles.
 
-    Each round, every one of those threads calls either `sync` or `arrive`. Ids are taken from 15
-    downwards, away from the low ones that hand-written code tends to use.
+    Each round, every one of those threads calls either `sync` or `arrive`. Once the kernel is
+    traced it gets the lowest id that neither tilekit nor a `cute.arch.barrier` of yours has.
     """
 
+    id: Int32
     threads: Constexpr[int]
-    id: Constexpr[int]
+    number: Constexpr[int]
+    """Which of the kernel's named barriers this is."""
 
     def __init__(self, *roles: Role) -> None:
         trace.require_kernel("NamedBarrier")
@@ -31,26 +34,33 @@ class NamedBarrier:
             0 < threads <= block,
             f"NamedBarrier: its roles have {threads} threads, but the block has {block}.",
         )
-        number = next(trace.once("barrier ids", lambda: itertools.count(_LAST_ID, -1)))
+        made: list[NamedBarrier] = trace.once("named barriers", list)
+        made.append(self)
+        number = len(made)
         require(
-            number > 0,
-            f"NamedBarrier: a block has only {_LAST_ID}, and all are taken. "
-            "Reuse one, or use an Mbarrier.",
+            number <= len(_free_ids()),
+            "NamedBarrier: a block has only 15, and all are taken. Reuse one, or use an Mbarrier.",
         )
-        vars(self).update(threads=threads, id=number)
+        with _dsl.at_entry():
+            vars(self).update(id=_dsl.placeholder(), threads=threads, number=number)
+        trace.at_exit(lambda: _dsl.define(self.id, lambda: _free_ids()[0]))
 
     def sync(self) -> None:
         """Arrive and wait for the others. Whole warps call. PTX: `bar.sync`."""
         warp.require_whole("NamedBarrier.sync")
-        _meet(self.id, self.threads, wait=True)
+        _meet(self.id, self.number, self.threads, wait=True)
 
     def arrive(self) -> None:
         """Arrive without waiting. Whole warps call. PTX: `bar.arrive`."""
         warp.require_whole("NamedBarrier.arrive")
-        _meet(self.id, self.threads, wait=False)
+        _meet(self.id, self.number, self.threads, wait=False)
 
 
-def _meet(number: int, threads: int, *, wait: bool) -> None:
+def _free_ids() -> list[int]:
+    return sorted(set(_IDS) - _dsl.named_barrier_ids())
+
+
+def _meet(id: Any, number: int, threads: int, *, wait: bool) -> None:
     if checked.enabled():
         # A hardware barrier cannot time out, so an mbarrier goes first.
         twin = trace.at_entry(("barrier twin", number), lambda: Mbarrier.allocate(threads))
@@ -59,10 +69,9 @@ def _meet(number: int, threads: int, *, wait: bool) -> None:
         if wait:
             checked.bounded_wait(
                 lambda: ptx.emit("mbarrier.test_wait.shared.b64", Boolean, where, phase),
-                f"the {{}} threads of named barrier {number}",
-                Int32(threads),
+                f"the {threads} threads of a barrier",
             )
-    ptx.emit("bar.sync" if wait else "bar.arrive", number, threads)
+    (arch.barrier if wait else arch.barrier_arrive)(barrier_id=id, number_of_threads=threads)
 
 
 def barrier(role: Role | None = None) -> None:
@@ -74,6 +83,6 @@ def barrier(role: Role | None = None) -> None:
     if role.warps == 1:
         warp.sync()
     elif role.warps == block.warps:
-        _meet(0, role.threads, wait=True)
+        _meet(0, 0, role.threads, wait=True)
     else:
         trace.once(("barrier", role.warp_range), lambda: NamedBarrier(role)).sync()

@@ -21,12 +21,15 @@ def launch_cooperative(kernel: Any, *, block: Any, max_blocks: Any = None, **opt
     """
     trace.require_launcher("launch_cooperative")
     require("cluster" not in options, "launch_cooperative: the grid cannot be sized for clusters.")
-    threads = math.prod(cute.wrap(block))
-    with _dsl.blocks_per_multiprocessor(kernel, threads, options.get("smem")) as resident:
-        blocks = resident * target.multiprocessors()
-        if max_blocks is not None:
-            blocks = cutlass.max(cutlass.min(blocks, Int32(max_blocks)), 1)
-        kernel.launch(grid=(blocks, 1, 1), block=block, cooperative=True, **options)
+    # The kernel exists only once its launch has traced it, so its occupancy is filled in after.
+    resident, threads = _dsl.placeholder(), math.prod(cute.wrap(block))
+    blocks = resident * target.multiprocessors()
+    if max_blocks is not None:
+        blocks = cutlass.max(cutlass.min(blocks, Int32(max_blocks)), 1)
+    kernel.launch(grid=(blocks, 1, 1), block=block, cooperative=True, **options)
+    _dsl.define(
+        resident, lambda: _dsl.blocks_per_multiprocessor(kernel, threads, options.get("smem"))
+    )
 
 
 def _counter() -> cute.Pointer:

@@ -1,6 +1,5 @@
 """Barriers in shared memory that count arrivals and bytes, phase after phase."""
 
-import os
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,7 +13,6 @@ from tilekit.sync import fence
 
 _MAX_COUNT = 2**20 - 1
 _BYTES = 8
-_NAP_NANOSECONDS = 10_000_000  # A waiting warp sleeps until the phase ends, instead of polling.
 
 
 @dataclass(frozen=True)
@@ -178,10 +176,7 @@ class Mbarrier:
             checked.bounded_wait(ready, f"{name}, parity {{}},", Int32(parity))
             return
         probe = self._probe(parity, scope, relaxed, suspend=True)
-        nap = f", {_NAP_NANOSECONDS}" if target.SM_90 and not os.environ.get("NONAP") else ""
-        loop = (
-            f"{{ .reg .pred done; wait: {probe} done, $0, $1{nap}; @done bra out; bra wait; out: }}"
-        )
+        loop = f"{{ .reg .pred done; wait: {probe} done, $0, $1; @done bra out; bra wait; out: }}"
         ptx.emit(loop, ptx.At(self.address), Int32(parity))
 
 

@@ -69,9 +69,12 @@ class Pipeline:
         consumers = consumer if isinstance(consumer, tuple) else (consumer,)
         blocks = cluster.size() if any(source.sharers > 1 for source in maps) else 1
         tiles = [operand if isinstance(operand, Tile) else operand.tile for operand in operands]
+        by_threads = len(maps) < len(operands)
+        # Each warp commits, and each thread that may have used cp.async reports on its copies.
+        fills = producer.warps + by_threads * producer.threads
         vars(self).update(
             buffers=tuple(tile.allocate(stages) for tile in tiles),
-            full=Mbarrier.allocate(producer.warps, stages, publish=False),
+            full=Mbarrier.allocate(fills, stages, publish=False),
             empty=Mbarrier.allocate(blocks * sum(role.warps for role in consumers), stages),
             # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
             head=trace.cell(0, 1),
@@ -81,7 +84,7 @@ class Pipeline:
             producer=producer,
             consumers=consumers,
             blocks=blocks,
-            filled_by_threads=len(maps) < len(operands),
+            filled_by_threads=by_threads,
         )
 
     def acquire(self) -> "FreeStage":
@@ -157,7 +160,7 @@ class FreeStage:
         """Hand the stage over, as soon as the copies issued for it land. Every warp calls."""
         self.pipeline.producer.require_caller("Stage.commit")
         if self.pipeline.filled_by_threads:
-            self.barrier.arrive_after_copies(counted=False)
+            self.barrier.arrive_after_copies()
         warp.sync()
         self.barrier.arrive(warp.elect("Stage.commit"))
 

@@ -80,7 +80,7 @@ def warpgroup_products(dtype, n, groups=2):
         copy.store(buffer, copy.load(source))
         tk.fence.async_proxy()
         tk.barrier()
-        operand, sums = mma.Descriptor(buffer), cute.make_rmem_tensor(n // 2, sums_type(dtype))
+        operand, sums = wgmma.Descriptor(buffer), cute.make_rmem_tensor(n // 2, sums_type(dtype))
         sums.fill(0)
         wgmma.pin(sums)
         for _ in cutlass.range(steps, unroll=1):

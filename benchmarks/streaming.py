@@ -12,7 +12,7 @@ from tilekit.debug import timing
 THREADS = 128
 SIZES = {"2 GiB": 2**31, "16 MiB": 2**24}
 CHUNK = 512
-"""The floats that a block moves with one bulk or tiled copy. Larger ones are a few per cent slower."""
+"""The floats that a block moves with one bulk or tiled copy. Larger ones are slower."""
 
 HINTS = {
     "cache=nc": ({"cache": "nc"}, {}),

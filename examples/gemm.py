@@ -1,6 +1,6 @@
 """A persistent, warp-specialised GEMM with multicast loads and any Python function as its epilogue.
 
-Run it on a Hopper GPU: python examples/gemm.py
+One source serves Hopper and Blackwell. Run it: python examples/gemm.py
 """
 
 import cutlass
@@ -12,13 +12,13 @@ from tilekit import mma, runtime, tma
 
 BM, BN, BK = 128, 256, 64
 CLUSTER = 2  # Two blocks, one above the other, each load half of B for both.
-TEAM = tk.Team(math=tk.Role(warps=8, registers=232), load=tk.Role(warps=1, registers=40))
+TEAM = tk.Team(math=tk.Role(8, registers=232), load=tk.Role(1, 40), issue=tk.Role(1, 40))
 
 
 @cute.kernel
 def gemm_kernel(a: tma.Map, b: tma.Map, c: tma.Map, order, epilogue: cutlass.Constexpr):
-    pipe = tk.Pipeline(a, b, stages=4, producer=TEAM.load, consumer=TEAM.math)
-    acc = mma.Accumulator((BM, BN), TEAM.math)
+    acc = mma.Accumulator((BM, BN), TEAM.math, issuer=TEAM.issue)
+    pipe = tk.Pipeline(a, b, stages=4, producer=TEAM.load, consumer=acc.issuer)
     outbox = tma.Outbox(c, TEAM.math, per_warp=True)
 
     def load():
@@ -29,13 +29,14 @@ def gemm_kernel(a: tma.Map, b: tma.Map, c: tma.Map, order, epilogue: cutlass.Con
 
     def math():
         for turn in order.mine():
-            acc.zero()
-            for _ in range(a.count(1)):
-                stage = pipe.wait()
-                acc.mma(*stage.tiles, release=stage)
-            outbox.store(order[turn], acc.read().map(epilogue))
+            if acc.begin():  # On Blackwell `issue` runs this part, a tile ahead of `math`.
+                for _ in range(a.count(1)):
+                    stage = pipe.wait()
+                    acc.mma(*stage.tiles, release=stage)
+            if acc.end():
+                outbox.store(order[turn], acc.read().map(epilogue))
 
-    TEAM.run(load=load, math=math)
+    TEAM.run(load=load, math=math, issue=math)
 
 
 @cute.jit

@@ -35,7 +35,7 @@ class Things:
         return cute.make_rmem_tensor(count, dtype)
 
     def operand(self, dtype):
-        return mma.Descriptor(tk.Tile(dtype, (64, 64)).allocate())
+        return wgmma.Descriptor(tk.Tile(dtype, (64, 64)).allocate())
 
     @cached_property
     def s(self):

@@ -101,7 +101,7 @@ def keep(x, sums):
 
 
 def multiply(x):
-    sums, tile = cute.make_rmem_tensor(32, Float32), mma.Descriptor(operand())
+    sums, tile = cute.make_rmem_tensor(32, Float32), wgmma.Descriptor(operand())
     wgmma.fence()
     wgmma.issue(sums, tile, tile, accumulate=False)
     wgmma.commit()

@@ -17,6 +17,7 @@ from cutlass._mlir.dialects import cute as cute_ir
 from cutlass.cute.launch_facts import _get_launch_facts
 from cutlass.cutlass_dsl import BaseDSL, EnableTVMFFI, get_current_compile_options
 from cutlass.experimental import cuda as xcuda
+from cutlass.experimental import primitives
 
 _KERNEL_OPS = ("cuda.kernel", "lir.func")
 
@@ -69,10 +70,16 @@ def is_cooperative() -> bool:
 
 
 @contextmanager
-def at_entry() -> Iterator[None]:
-    """Emit code at the start of the kernel, where every thread runs it."""
-    with ir.InsertionPoint.at_block_begin(_function().regions[0].blocks[0]):
+def before(mark: Int32) -> Iterator[None]:
+    """Emit code where a placeholder was made."""
+    with ir.InsertionPoint(mark.ir_value().owner):
         yield
+
+
+def entry_mark() -> Int32:
+    """A placeholder at the very start of the kernel."""
+    with ir.InsertionPoint.at_block_begin(_function().regions[0].blocks[0]):
+        return placeholder()
 
 
 _exits: list[tuple[object, Any, Callable[[], None]]] = []
@@ -141,9 +148,8 @@ def placeholder() -> Int32:
 
 def define(value: Int32, emit: Callable[[], Any]) -> None:
     """Compute a placeholder by the code that `emit` adds where it was made."""
-    raw = value.ir_value()
-    with ir.InsertionPoint(raw.owner):
-        raw.replace_all_uses_with(Int32(emit()).ir_value())
+    with before(value):
+        value.ir_value().replace_all_uses_with(Int32(emit()).ir_value())
 
 
 def named_barrier_ids() -> set[int]:
@@ -440,3 +446,36 @@ def im2col_tensor_map(
         **_tensor_map_options(**options),
     )
     return TensorMap(encoded.value)
+
+
+# Blackwell's descriptors
+
+_UMMA_SWIZZLES = {0: "NONE", 32: "SWIZZLE_32B", 64: "SWIZZLE_64B", 128: "SWIZZLE_128B"}
+
+
+def umma_shared_descriptor(address: Int32, leading: int, stride: int, swizzle: int) -> Int64:
+    layout = primitives.Tcgen05SmemSwizzle[_UMMA_SWIZZLES[swizzle]]
+    return Int64(primitives.Tcgen05SmemDesc.build(address, leading, stride, layout=layout))
+
+
+def umma_instruction_descriptor(
+    shape: tuple[int, int],
+    types: Sequence[type[Numeric]],
+    transposes: tuple[bool, bool],
+    scaling: str | None,
+    scale_index: int,
+) -> Int32:
+    """`types` are those of A, B and the sums."""
+    spelling = {cutlass.TFloat32: cutlass.Float32, cutlass.Float4E2M1FNx2: cutlass.Float4E2M1FN}
+    a, b, sums = (spelling.get(dtype, dtype) for dtype in types)
+    fields = {"m_dim": shape[0], "n_dim": shape[1], "a_dtype": a, "b_dtype": b}
+    fields |= {"a_major": int(transposes[0]), "b_major": int(transposes[1])}
+    if scaling == "nvfp4":  # On sm_100 the bit of the sparsity version is reserved.
+        bits = primitives.Tcgen05MxOmmaInstrDesc.build(**fields, scale_format=0, sparsity_version=0)
+    elif scaling == "mxfp8":
+        bits = primitives.Tcgen05MxInstrDesc.build(
+            **fields, a_sf_id=scale_index, b_sf_id=scale_index
+        )
+    else:
+        bits = primitives.Tcgen05InstrDesc.build(**fields, c_dtype=sums)
+    return Int32(bits)

@@ -72,6 +72,11 @@ def calling_threads() -> set[int]:
     return set(threads).intersection(*(where(*condition) for condition in _dsl.conditions()))
 
 
+def unreachable() -> bool:
+    """Whether no thread gets here, so that long code need not be traced."""
+    return not calling_threads()
+
+
 def calling_warps() -> set[int]:
     return {thread // WARP for thread in calling_threads()}
 

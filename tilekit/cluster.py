@@ -7,7 +7,7 @@ from cutlass import Int32
 from cutlass.cute import arch
 
 from tilekit import ptx, target, trace
-from tilekit.errors import require_range
+from tilekit.errors import require, require_range
 
 
 def size() -> int:
@@ -19,6 +19,14 @@ def size() -> int:
 def rank() -> Int32:
     """This block's index in its cluster. PTX: `%cluster_ctarank`."""
     return arch.block_idx_in_cluster() if size() > 1 else Int32(0)
+
+
+def require_pair(call: str) -> None:
+    require(
+        trace.cluster_shape(call) == (2, 1, 1),
+        f"{call}: a pair of blocks is a cluster of (2, 1, 1), but the launch has "
+        f"{trace.cluster_shape(call)}.",
+    )
 
 
 def arrive(*, relaxed: bool = False) -> None:

@@ -56,8 +56,11 @@ class Role:
     def __str__(self) -> str:
         return f"`{self.name}` (warps {self.first_warp} to {self.warp_range[-1]})"
 
-    def active(self) -> Boolean:
-        """Whether the calling thread belongs to this role."""
+    def active(self) -> Boolean | bool:
+        """Whether the calling thread belongs to this role: a constant, if that is known."""
+        callers = analysis.calling_warps()
+        if callers.isdisjoint(self.warp_range) or callers.issubset(self.warp_range):
+            return not callers.isdisjoint(self.warp_range)
         return (warp.index() >= self.first_warp) & (warp.index() < self.warp_range.stop)
 
     def warp(self) -> Int32:

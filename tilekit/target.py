@@ -57,6 +57,13 @@ SM_89 = _since(8, 9)
 SM_90 = _since(9)
 SM_100 = _since(10)
 WGMMA = Feature("sm_90a", lambda arch: arch.name == "sm_90a")
+UMMA = Feature(
+    "sm_100a, or another a or f target from sm_100 to sm_110",
+    lambda arch: arch.major in (10, 11) and bool(arch.suffix),
+)
+WGMMA_OR_UMMA = Feature(
+    "sm_90a or sm_100a", lambda arch: WGMMA.present_on(arch) or UMMA.present_on(arch)
+)
 REGISTER_BUDGETS = Feature(
     "sm_90a, or a later target whose name ends in a or f", lambda arch: bool(arch.suffix)
 )

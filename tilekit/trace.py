@@ -42,7 +42,7 @@ def at_entry(key: Hashable, emit: Callable[[], T]) -> T:
     """Like `once`, for code that every thread runs as the kernel starts."""
 
     def hoisted() -> T:
-        with _dsl.at_entry():
+        with _dsl.before(once("entry", _dsl.entry_mark)):
             return emit()
 
     return once(key, hoisted)

@@ -119,7 +119,7 @@ def chained(x, c, steps):
     (tile,) = pipe.wait().tiles
     first.mma(tile, tile)
     first.wait()
-    first.zero()
+    first.begin()
     for _ in range(steps):
         first.mma(tile, tile)
     square = first.read()
@@ -185,7 +185,7 @@ def test_mistakes_are_refused(message, kernel):
         kernel.report(zeros(1))
 
 
-@pytest.mark.parametrize("arch", ["sm_90", "sm_100a", "sm_120"])
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100", "sm_120"])
 def test_other_targets_are_refused(arch):
-    with refused(f"needs sm_90a, but the target is {arch}"):
+    with refused(f"needs sm_90a or sm_100a, but the target is {arch}"):
         multiplying(tile(BF16), tile(BF16)).report(zeros(1), arch=arch)

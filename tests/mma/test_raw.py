@@ -70,11 +70,11 @@ def test_wgmma_on_descriptors(a_type, b_type, sums, a_in_registers):
             row = 16 * warp.index() + (lane & 15)
             left = [ldst.ldmatrix(a_tile, index=(row, 2 * i + (lane >> 4))) for i in range(2)]
         else:
-            left = [mma.Descriptor(a_tile).at(0, i * step) for i in range(2)]
+            left = [wgmma.Descriptor(a_tile).at(0, i * step) for i in range(2)]
         total = cute.make_rmem_tensor(24, DTYPES[sums])
         wgmma.fence()
         for i, part in enumerate(left):
-            wgmma.issue(total, part, mma.Descriptor(b_tile).at(0, i * step), accumulate=i > 0)
+            wgmma.issue(total, part, wgmma.Descriptor(b_tile).at(0, i * step), accumulate=i > 0)
         wgmma.commit()
         wgmma.wait(0, total)
         tk.Fragment(total.load(), (64, 48), tk.Role(4)).store(c)

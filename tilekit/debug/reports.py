@@ -18,7 +18,7 @@ from tabulate import tabulate
 from tilekit import _dsl, runtime
 
 _KEY_INSTRUCTIONS = re.compile(
-    r"[HQI]GMMA|[HQI]MMA|UTMA(LDG|STG|REDG)|UBLK|USETMAXREG|[LS][DT]SM|LDG|STG"
+    r"UTC|[LS][DT]TM|[HQI]GMMA|[HQI]MMA|UTMA(LDG|STG|REDG)|UBLK|USETMAXREG|[LS][DT]SM|LDG|STG"
 )
 
 

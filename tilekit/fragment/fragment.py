@@ -6,7 +6,7 @@ from typing import Any
 
 from cutlass import AddressSpace, Constexpr, Int32, Int64, Numeric, cute
 
-from tilekit import ldst, numeric, target, warp
+from tilekit import analysis, ldst, numeric, target, warp
 from tilekit.errors import require
 from tilekit.ldst.address import contiguous_axis
 from tilekit.roles import Role
@@ -28,6 +28,8 @@ class Fragment:
     values: cute.TensorSSA
     shape: Constexpr[tuple[int, int]]
     role: Constexpr[Role]
+    by_quarters: Constexpr[bool] = False
+    """Whether the bands are dealt as tensor memory lies: of each 128 rows, 32 to each warp % 4."""
 
     @property
     def dtype(self) -> type[Numeric]:
@@ -58,7 +60,8 @@ class Fragment:
 
     def first_row(self, band: int) -> Int32:
         """Where one of this warp's bands starts."""
-        return BAND * (band * self.role.warps + self.role.warp())
+        turn = band * self.role.warps + self.role.warp()
+        return BAND * ((turn & -8) + 2 * (turn & 3) + (turn >> 2 & 1) if self.by_quarters else turn)
 
     def store(self, tensor: cute.Tensor, index: tuple[Any, Any] = (0, 0)) -> None:
         """Write tile `index` of a matrix in global or shared memory. The whole role calls.
@@ -71,6 +74,8 @@ class Fragment:
             isinstance(tensor, cute.Tensor) and cute.rank(tensor) == 2,
             f"{call}: expected a matrix, not {tensor}.",
         )
+        if analysis.unreachable():
+            return
         converted = self.to(tensor.element_type)
         top, left = (i * n for i, n in zip(index, self.shape, strict=True))
         if tensor.memspace == AddressSpace.smem:

@@ -9,7 +9,7 @@ from cutlass import Constexpr, const_expr, cute
 import tilekit as tk
 from tilekit import mma, tma
 
-TEAM = tk.Team(math=tk.Role(warps=8, registers=232), load=tk.Role(warps=1, registers=40))
+TEAM = tk.Team(math=tk.Role(8, registers=232), load=tk.Role(1, 40), issue=tk.Role(1, 40))
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Config:
     stages: int = 4
     cluster: int = 2
     """Blocks, one above the other, that share each tile of B."""
+    pair: bool = False
+    """On Blackwell: the two blocks multiply as one, and each holds half of B."""
     blocks: int | None = None
     """The most blocks to launch: by default, one for each SM."""
 
@@ -33,8 +35,8 @@ def gemm_kernel(
     if TEAM.load.active():
         a.prefetch()
         b.prefetch()
-    pipe = tk.Pipeline(a, b, stages=config.stages, producer=TEAM.load, consumer=TEAM.math)
-    acc = mma.Accumulator((config.m, config.n), TEAM.math)
+    acc = mma.Accumulator((config.m, config.n), TEAM.math, issuer=TEAM.issue, pair=config.pair)
+    pipe = tk.Pipeline(a, b, stages=config.stages, producer=TEAM.load, consumer=acc.issuer)
     if const_expr(isinstance(c, tma.Map)):
         outbox = tma.Outbox(c, TEAM.math, per_warp=True)
     tk.wait_for_previous_kernel()
@@ -49,16 +51,17 @@ def gemm_kernel(
     def math() -> None:
         for turn in order.mine():
             index = order[turn]
-            acc.zero()
-            for _ in cutlass.range(a.count(1), unroll=1):
-                stage = pipe.wait()
-                acc.mma(*stage.tiles, release=stage)
-            if const_expr(isinstance(c, tma.Map)):
-                outbox.store(index, acc.read())
-            else:
-                acc.read().store(c, index)
+            if acc.begin():
+                for _ in cutlass.range(a.count(1), unroll=1):
+                    stage = pipe.wait()
+                    acc.mma(*stage.tiles, release=stage)
+            if acc.end():
+                if const_expr(isinstance(c, tma.Map)):
+                    outbox.store(index, acc.read())
+                else:
+                    acc.read().store(c, index)
 
-    TEAM.run(load=load, math=math)
+    TEAM.run(load=load, math=math, issue=math)
 
 
 @cute.jit
@@ -67,7 +70,9 @@ def gemm(
 ) -> None:
     """`a` and `b` may have either axis contiguous. `c` goes through TMA if its rows are aligned."""
     a_map = tma.Map(a, (config.m, config.k))
-    b_map = tma.Map(tk.transpose(b), (config.n, config.k), multicast=config.cluster)
+    b_map = tma.Map(
+        tk.transpose(b), (config.n, config.k), multicast=config.cluster, pair=config.pair
+    )
     out = tma.Map(c, (16, 64)) if const_expr(c.iterator.alignment >= 16) else c
     order = tk.TileOrder(
         a_map.count(0), b_map.count(0), cluster=config.cluster, blocks=config.blocks

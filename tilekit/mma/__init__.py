@@ -1,8 +1,8 @@
 """Matrix products on the tensor cores."""
 
-from tilekit.mma import wgmma
+from tilekit.mma import tmem, umma, wgmma
 from tilekit.mma.accumulator import Accumulator
-from tilekit.mma.descriptor import Descriptor
+from tilekit.mma.tmem import Tmem
 from tilekit.mma.warp_level import warp_mma
 
-__all__ = ["Accumulator", "Descriptor", "warp_mma", "wgmma"]
+__all__ = ["Accumulator", "Tmem", "tmem", "umma", "warp_mma", "wgmma"]

@@ -1,164 +1,163 @@
 """A tile of sums on the tensor cores, which is never seen while an MMA is writing it."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from cutlass import Constexpr, Float32, Numeric, cute
 
-from tilekit import _dsl, numeric, target, trace
-from tilekit.errors import require
+from tilekit import analysis, target, trace
+from tilekit.errors import refusal, require, require_one_of
 from tilekit.fragment.fragment import Fragment
-from tilekit.mma import wgmma
-from tilekit.mma.descriptor import Descriptor
-from tilekit.mma.operands import K_BYTES
+from tilekit.mma.register_sums import RegisterSums
+from tilekit.mma.tmem import Tmem
+from tilekit.mma.tmem_sums import TmemSums
 from tilekit.roles import Role
-from tilekit.sync.pipeline import FullStage, Pipeline
+from tilekit.sync.pipeline import FullStage
 from tilekit.target import WARPGROUP
 
 
 @dataclass(frozen=True, init=False)
 class Accumulator:
-    """An (M, N) tile of sums, held by the warpgroups of `role`: by default the whole block.
+    """An (M, N) tile of sums for the warpgroups of `role`, on Hopper or on Blackwell.
 
-    It starts at zero. All threads of the role call each method.
+    The whole block makes it, before the roles part. For each tile of the output:
+
+        if acc.begin():
+            acc.mma(a_tile, b_tile)  # As often as needed.
+        if acc.end():
+            sums = acc.read()
+
+    On Hopper the role does both, so the conditions are true there and may be left out.
+
+    Args:
+        role: Reads the sums. By default the whole block.
+        issuer: On Blackwell, a warp of its own that issues the next tile's MMAs while the role
+            reads this one's. It runs the same code as the role. Without one, the role's first
+            warp issues. On Hopper it idles.
+        pair: On Blackwell, the two blocks of a cluster multiply as one. Each has its own M rows,
+            and holds half of `b`.
+        buffers: On Blackwell, the tiles that tensor memory holds: by default 2 if there is an
+            issuer and they fit.
     """
 
-    slabs: tuple[cute.Tensor, ...]
-    """The registers: one tensor for each 64 rows that this warpgroup holds."""
-    started: cute.Tensor
-    """Whether the registers hold the sums. If not, the sums are zero."""
+    sums: RegisterSums | TmemSums
     shape: Constexpr[tuple[int, int]]
     role: Constexpr[Role]
+    dtype: Constexpr[type[Numeric]]
 
     def __init__(
-        self, shape: tuple[int, int], role: Role | None = None, *, dtype: type[Numeric] = Float32
+        self,
+        shape: tuple[int, int],
+        role: Role | None = None,
+        *,
+        dtype: type[Numeric] = Float32,
+        issuer: Role | None = None,
+        pair: bool = False,
+        buffers: Literal[1, 2] | None = None,
     ) -> None:
         call = "mma.Accumulator"
         trace.require_kernel(call)
-        target.WGMMA.require(call)
+        (target.UMMA if pair else target.WGMMA_OR_UMMA).require(call + " for a pair" * pair)
+        require_one_of(call, "buffers", buffers, (None, 1, 2))
         role = role or Role.whole_block(call)
         require(
             role.warps % WARPGROUP == role.first_warp % WARPGROUP == 0,
             f"{call} needs whole warpgroups of four warps, but has {role}.",
         )
-        (m, n), rows = shape, wgmma.M * role.warps // WARPGROUP
         require(
-            m > 0 and m % rows == 0 and 0 < n <= 256 and n % 8 == 0,
-            f"{call}: the shape is {shape}, but with {role.warps} warps M must be a multiple of "
-            f"{rows}, and N a multiple of 8 up to 256.",
+            len(shape) == 2
+            and all(type(side) is int and side > 0 for side in shape)
+            and shape[1] <= 256
+            and shape[1] % 8 == 0,
+            f"{call}: the shape is {shape}, but must be constant, N a multiple of 8 up to 256.",
         )
-        needed = m * n * dtype.width // (32 * role.threads)
+        needed = shape[0] * shape[1] * dtype.width // (32 * role.threads)
         require(
             needed < (role.registers or 255),
             f"{call}: {shape} takes {needed} registers of each thread, but {role} has "
             f"{role.registers or 255}. Use more warps, or a smaller tile.",
         )
-        slabs = tuple(cute.make_rmem_tensor(n // 2, dtype) for _ in range(m // rows))
-        vars(self).update(slabs=slabs, started=trace.cell(0), shape=shape, role=role)
+        sums = (
+            RegisterSums(shape, role, dtype)
+            if target.WGMMA
+            else TmemSums(shape, role, dtype, issuer, pair, buffers)
+        )
+        vars(self).update(sums=sums, shape=shape, role=role, dtype=dtype)
 
-    def zero(self) -> None:
-        """Set the sums to zero. It costs nothing: the next MMA overwrites instead of adding."""
-        self.started[0] = 0
+    @property
+    def issuer(self) -> Role:
+        """The warps that issue the MMAs on this target: the consumer of the operands' pipeline."""
+        return self.sums.issuer
+
+    def begin(self) -> Any:
+        """Start a tile, with sums of zero. True in the warps that issue its MMAs.
+
+        The role and the issuer call. The last tile's sums can no longer be read.
+        """
+        return self.sums.begin()
+
+    def end(self) -> Any:
+        """Finish the tile. The role and the issuer call, and it is true in the role."""
+        return self.sums.end()
 
     def mma(
         self,
-        a: cute.Tensor | Fragment,
+        a: cute.Tensor | Fragment | Tmem,
         b: cute.Tensor,
         *,
+        scales: tuple[cute.Tensor, cute.Tensor] | None = None,
         release: FullStage | tuple[FullStage, ...] = (),
     ) -> None:
         """Start adding `a @ b.T`, for `a` of shape (M, K) and `b` of shape (N, K).
 
-        Both are tiles in shared memory, with either axis contiguous, or `a` is a fragment. The
-        stages in `release` go back to their producer once the MMA has finished with them. Any
-        other buffer must stay as it is until `wait` or `read`.
+        Args:
+            a: A tile in shared memory, with either axis contiguous, as `b` is. Or a `Fragment`
+                on Hopper, or a `Tmem` on Blackwell.
+            scales: On Blackwell, the block scales of `a` and `b` in shared memory, by 128 rows and
+                then along K (see `umma.SCALE_BYTES`). 8-bit floats are MXFP8, and 4-bit NVFP4.
+            release: Stages that go back to their producer once the MMA has finished with them.
+                Any other buffer must stay as it is until the sums are read.
         """
         call = "Accumulator.mma"
-        self.role.require_caller(call)
+        self.issuer.require_caller(call)
         stages = release if isinstance(release, tuple) else (release,)
         require(
             all(isinstance(stage, FullStage) for stage in stages),
             f"{call}: `release` takes what `pipeline.wait()` returned.",
         )
-        left = a if isinstance(a, Fragment) else Descriptor(a)
-        right = Descriptor(b)
-        depth, step = right.shape[1], 8 * K_BYTES // right.dtype.width
-        require(
-            (left.shape, right.shape[0]) == ((self.shape[0], depth), self.shape[1])
-            and depth % step == 0,
-            f"{call}: for sums of shape {self.shape}, `a` must be ({self.shape[0]}, K) and `b` "
-            f"({self.shape[1]}, K), with K a multiple of {step}; they are {left.shape} and "
-            f"{right.shape}. `tilekit.transpose` exchanges a tile's axes.",
-        )
-        ks = range(0, depth, step)
-        operands = [[self._a(left, slab, k, step) for k in ks] for slab in range(len(self.slabs))]
-        started = self.started[0] != 0
-        wgmma.fence()
-        for i, k in enumerate(ks):
-            for slab, parts in zip(self.slabs, operands, strict=True):
-                wgmma.issue(slab, parts[i], right.at(0, k), accumulate=k > 0 or started)
-        wgmma.commit()
-        self.started[0] = 1
-        if stages:
-            self._release_when_done(stages)
-
-    def _a(
-        self, a: Descriptor | Fragment, slab: int, k: int, step: int
-    ) -> Descriptor | cute.TensorSSA:
-        if isinstance(a, Descriptor):
-            groups = self.role.warps // WARPGROUP
-            group = self.role.warp() >> 2 if groups > 1 else 0
-            return a.at(wgmma.M * (slab * groups + group), k)
-        require(
-            a.role == self.role and a.dtype.width == 16,
-            f"Accumulator.mma: a fragment as `a` must be 16-bit and held by {self.role}.",
-        )
-        return a.piece(slab, k, step)
-
-    def _release_when_done(self, stages: tuple[FullStage, ...]) -> None:
-        """Keep this MMA in flight, and release what the one before it was reading."""
-        pipelines = [stage.pipeline for stage in stages]
-        require(
-            len({id(pipeline.held) for pipeline in pipelines}) == len(pipelines),
-            "Accumulator.mma: `release` takes at most one stage of each pipeline.",
-        )
-        self._holding().update({id(pipeline.held): pipeline for pipeline in pipelines})
-        wgmma.wait(1)
-        self._release_held()
-        for stage in stages:
-            stage.hold()
-        if any(pipeline.stages == 1 for pipeline in pipelines):
-            self.wait()  # The next MMA could never start: it needs this very stage.
-
-    def _holding(self) -> dict[int, Pipeline]:
-        return trace.once(("held stages", self.role), dict)
-
-    def _release_held(self) -> None:
-        for pipeline in self._holding().values():
-            pipeline.release_held()
-
-    def wait(self) -> None:
-        """Wait for the role's MMAs, and release the stages that they were reading."""
-        self.role.require_caller("Accumulator.wait")
-        wgmma.wait(0, *self.slabs)
-        self._release_held()
+        if scales is not None or isinstance(a, Tmem):
+            target.UMMA.require(f"{call} with scales or from tensor memory")
+        if analysis.unreachable():
+            return
+        if isinstance(self.sums, TmemSums):
+            self.sums.mma(a, b, stages, scales)
+        else:
+            self.sums.mma(a, b, stages)
 
     def read(self) -> Fragment:
-        """Wait for the MMAs, and return the sums."""
-        self.wait()
-        with _dsl.when(self.started[0] == 0):
-            for slab in self.slabs:
-                slab.fill(0)
-        values = [value for slab in self.slabs for value in slab.load().to_elements()]
-        return Fragment(numeric.vector(values), self.shape, self.role)
+        """The sums, once the MMAs have finished. The whole role calls."""
+        self.role.require_caller("Accumulator.read")
+        if analysis.unreachable():
+            count = self.shape[0] * self.shape[1] // self.role.threads
+            return Fragment(cute.full(count, 0, self.dtype), self.shape, self.role)
+        return self.sums.read()
+
+    def wait(self) -> None:
+        """On Hopper: wait for the role's MMAs, and release the stages that they were reading."""
+        self._in_registers("Accumulator.wait").wait()
 
     def write(self, fragment: Fragment) -> None:
-        """Replace the sums, as when rescaling them between two MMAs."""
+        """On Hopper: replace the sums, as when rescaling them between two MMAs."""
+        sums = self._in_registers("Accumulator.write")
         require(
-            (fragment.shape, fragment.role) == (self.shape, self.role),
+            isinstance(fragment, Fragment)
+            and (fragment.shape, fragment.role) == (self.shape, self.role),
             f"Accumulator.write: expected a fragment of shape {self.shape} held by {self.role}.",
         )
-        self.wait()
-        for band, slab in enumerate(self.slabs):
-            slab.store(fragment.piece(band, 0, self.shape[1]).to(slab.element_type))
-            wgmma.pin(slab)
-        self.started[0] = 1
+        sums.write(fragment)
+
+    def _in_registers(self, call: str) -> RegisterSums:
+        self.role.require_caller(call)
+        if not isinstance(self.sums, RegisterSums):
+            raise refusal(f"{call} needs sm_90a, but the target is {target.current().name}.")
+        return self.sums

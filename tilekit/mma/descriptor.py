@@ -1,21 +1,21 @@
-"""WGMMA's description of an operand in shared memory, worked out from the operand's layout."""
+"""An MMA operand in shared memory: what both generations' descriptors say about its layout."""
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from cutlass import Constexpr, Int32, Int64, Numeric, cute
+from cutlass import Constexpr, Int32, Numeric, cute
 
-from tilekit import analysis, ptx, trace
+from tilekit import analysis, trace
 from tilekit.errors import require
 from tilekit.tile import offsets, require_shared, swizzle_bytes
 
-_SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
+Self = TypeVar("Self", bound="SharedOperand")
 
 
 @dataclass(frozen=True, init=False)
-class Descriptor:
-    """A (rows, K) matrix in shared memory, as WGMMA addresses it. Either axis may be contiguous.
+class SharedOperand:
+    """A (rows, K) matrix in shared memory, as tensor cores read it. Either axis may be contiguous.
 
     The hardware reads the matrix in blocks of 8 lines of one span each. A span is the swizzle's
     width, or 16 bytes without one.
@@ -64,15 +64,15 @@ class Descriptor:
             block_stride=block_stride,
         )
 
-    def at(self, row: Any, k: int) -> "Descriptor":
+    def at(self: Self, row: Any, k: int) -> Self:
         """The part from (row, k) on. `row` is a multiple of 64, and `k` one of 32 bytes."""
-        itemsize = self.dtype.width // 8
+        itemsize, span = self.dtype.width // 8, self.swizzle or 16
+        step = 64 if self.k_major else max(64, span // itemsize)
         require(
-            not analysis.never_multiple(row, 64) and k * itemsize % 32 == 0 and k < self.shape[1],
-            f"Descriptor.at: the row must be a multiple of 64, and k a multiple of "
+            not analysis.never_multiple(row, step) and k * itemsize % 32 == 0 and k < self.shape[1],
+            f"Descriptor.at: the row must be a multiple of {step}, and k a multiple of "
             f"{32 // itemsize} below {self.shape[1]}.",
         )
-        span = self.swizzle or 16
         if self.k_major:
             per_row = self.block_stride // 8
             k_bytes = k * itemsize % span + k * itemsize // span * self.span_stride
@@ -87,12 +87,9 @@ class Descriptor:
         )
         return moved
 
-    def bits(self) -> Int64:
-        """The 64-bit descriptor."""
-        leading, stride = self.span_stride, self.block_stride
-        if not self.k_major and not self.swizzle:
-            leading, stride = stride, leading
-        low = self.start + (leading >> 4 << 16)
-        high = stride >> 4 | _SWIZZLE_CODES[self.swizzle] << 30
-        descriptor: Int64 = ptx.emit("mov.b64", Int64, [low, high], pure=True)
-        return descriptor
+    @property
+    def strides(self) -> tuple[int, int]:
+        """What the ISA calls the leading dimension byte offset and the stride dimension one."""
+        if self.k_major or self.swizzle:
+            return self.span_stride, self.block_stride
+        return self.block_stride, self.span_stride

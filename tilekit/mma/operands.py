@@ -50,3 +50,16 @@ def type_names(
 def register_type(accumulator: type[Numeric]) -> type[Numeric]:
     """Half-precision sums travel two to a register."""
     return cutlass.Uint32 if accumulator is Float16 else accumulator
+
+
+def k_steps(
+    sums: tuple[int, int], a: tuple[int, int], b: tuple[int, int], dtype: type[Numeric]
+) -> range:
+    """Where along K each instruction of `sums += a @ b.T` starts, given the three shapes."""
+    step = 8 * K_BYTES // dtype.width
+    require(
+        (a[0], b[0]) == sums and a[1] == b[1] and b[1] % step == 0,
+        f"Accumulator.mma: `a` must be ({sums[0]}, K) and `b` ({sums[1]}, K), with K a multiple of "
+        f"{step}; they are {a} and {b}. `tilekit.transpose` exchanges a tile's axes.",
+    )
+    return range(0, b[1], step)

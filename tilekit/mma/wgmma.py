@@ -1,15 +1,29 @@
 """Hopper's warpgroup MMA, one instruction a call. All four warps of a warpgroup call."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from cutlass import AddressSpace, Boolean, Uint32, cute
+from cutlass import AddressSpace, Boolean, Int64, Uint32, cute
 
 from tilekit import numeric, ptx, target, warp
 from tilekit.errors import require, require_range
-from tilekit.mma.descriptor import Descriptor
+from tilekit.mma.descriptor import SharedOperand
 from tilekit.mma.operands import K_BYTES, register_type, type_names
 
 M = 64
+_SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
+
+
+@dataclass(frozen=True, init=False)
+class Descriptor(SharedOperand):
+    """A (rows, K) tile in shared memory, as WGMMA addresses it."""
+
+    def bits(self) -> Int64:
+        """The 64-bit descriptor."""
+        leading, stride = self.strides
+        low = self.start + (leading >> 4 << 16)
+        high = stride >> 4 | _SWIZZLE_CODES[self.swizzle] << 30
+        return ptx.emit("mov.b64", Int64, [low, high], pure=True)
 
 
 def _require_warpgroups(call: str) -> None:
@@ -73,7 +87,7 @@ def issue(
             isinstance(a, Descriptor)
             or (isinstance(a, cute.TensorSSA) and numeric.bit_size(a) == 128)
         ),
-        f"{call}: B must be a Descriptor, and A a Descriptor or a vector of 128 bits.",
+        f"{call}: B must be a wgmma.Descriptor, and A another or a vector of 128 bits.",
     )
     names = type_names(call, d.element_type, a.dtype, b.dtype)
     n, k, integer = 2 * cute.size(d), 8 * K_BYTES // b.dtype.width, names[0] == "s32"

@@ -41,8 +41,8 @@ class NamedBarrier:
             number <= len(_free_ids()),
             "NamedBarrier: a block has only 15, and all are taken. Reuse one, or use an Mbarrier.",
         )
-        with _dsl.at_entry():
-            vars(self).update(id=_dsl.placeholder(), threads=threads, number=number)
+        id = trace.at_entry(("barrier id", number), _dsl.placeholder)
+        vars(self).update(id=id, threads=threads, number=number)
         trace.at_exit(lambda: _dsl.define(self.id, lambda: _free_ids()[0]))
 
     def sync(self) -> None:

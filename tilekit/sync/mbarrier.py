@@ -27,6 +27,8 @@ class Mbarrier:
     count: Constexpr[int] = 1
     private: Constexpr[bool] = False
     """Whether it guards a buffer that is freed without regard to other blocks."""
+    pair: Constexpr[bool] = False
+    """Whether both blocks of a pair report their loads to the first block's barrier."""
 
     @staticmethod
     def allocate(arrivals: Any, count: int = 1, *, publish: bool = True) -> "Mbarrier":
@@ -73,6 +75,12 @@ class Mbarrier:
     def __getitem__(self, index: Any) -> "Mbarrier":
         require_range("Mbarrier", "index", index, 0, self.count - 1)
         return replace(self, address=self.address + _BYTES * Int32(index), count=1)
+
+    def of_pair(self) -> "Mbarrier":
+        """The same, for a `tma.load` that both blocks of a pair make and the first waits for."""
+        target.UMMA.require("Mbarrier.of_pair")
+        cluster.require_pair("Mbarrier.of_pair")
+        return replace(self, pair=True)
 
     def init(self, arrivals: Any) -> None:
         """Start at phase 0, with this many arrivals to a phase. PTX: `mbarrier.init`."""

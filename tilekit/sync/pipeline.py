@@ -25,6 +25,9 @@ class Source(Protocol):
     @property
     def sharers(self) -> int: ...
 
+    @property
+    def pair(self) -> bool: ...
+
 
 @dataclass(frozen=True, init=False)
 class Pipeline:
@@ -47,6 +50,8 @@ class Pipeline:
     consumers: Constexpr[tuple[Role, ...]]
     blocks: Constexpr[int]
     """How many blocks must release a stage: the whole cluster if an operand is multicast."""
+    pair: Constexpr[bool]
+    """Whether a pair of blocks fills each stage together, for the first block's consumer alone."""
     filled_by_threads: Constexpr[bool]
 
     def __init__(
@@ -67,15 +72,19 @@ class Pipeline:
         producer = producer or Role.whole_block("Pipeline")
         consumer = consumer or Role.whole_block("Pipeline")
         consumers = consumer if isinstance(consumer, tuple) else (consumer,)
-        blocks = cluster.size() if any(source.sharers > 1 for source in maps) else 1
+        pair = any(source.pair for source in maps)
+        blocks = cluster.size() if pair or any(source.sharers > 1 for source in maps) else 1
         tiles = [operand if isinstance(operand, Tile) else operand.tile for operand in operands]
         by_threads = len(maps) < len(operands)
         # Each warp commits, and each thread that may have used cp.async reports on its copies.
         fills = producer.warps + by_threads * producer.threads
+        frees = sum(role.warps for role in consumers)
+        fills, frees = (2 * fills, frees) if pair else (fills, blocks * frees)
+        require(not (pair and by_threads), "Pipeline: only TMA can fill the stages of a pair.")
         vars(self).update(
             buffers=tuple(tile.allocate(stages) for tile in tiles),
             full=Mbarrier.allocate(fills, stages, publish=False),
-            empty=Mbarrier.allocate(blocks * sum(role.warps for role in consumers), stages),
+            empty=Mbarrier.allocate(frees, stages),
             # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
             head=trace.cell(0, 1),
             tail=trace.cell(0, 0),
@@ -84,6 +93,7 @@ class Pipeline:
             producer=producer,
             consumers=consumers,
             blocks=blocks,
+            pair=pair,
             filled_by_threads=by_threads,
         )
 
@@ -103,7 +113,7 @@ class Pipeline:
         """Wait until the next stage is full. Every warp of the consumers calls."""
         self.require_consumer("Pipeline.wait")
         index, parity = self._advance(self.tail)
-        self.full[index].wait(parity, scope="cta", name="a full stage")
+        self.full[index].wait(parity, scope="cluster" if self.pair else "cta", name="a full stage")
         if self.filled_by_threads and target.SM_90:
             fence.async_proxy()  # An MMA or a TMA store may read what the threads wrote.
         return FullStage(self, index, self._tiles(index))
@@ -112,6 +122,16 @@ class Pipeline:
         callers = analysis.calling_warps()
         present = [role for role in self.consumers if callers.intersection(role.warp_range)]
         (present or self.consumers)[0].require_caller(call)
+
+    def await_releases_at_exit(self) -> None:
+        """Keep the block until every stage is free: no barrier waits for `tcgen05.commit`."""
+
+        def drain() -> None:
+            with _dsl.when(self.producer.active()):
+                for _ in range(self.stages):
+                    self.acquire()
+
+        trace.once(("drained", id(self.held)), lambda: trace.at_exit(drain))
 
     def release_held(self) -> None:
         """Release the stage that an MMA was reading, if there is one. The MMA has finished."""
@@ -154,7 +174,8 @@ class FreeStage:
     @property
     def barrier(self) -> Mbarrier:
         """The barrier that copies into this stage report to."""
-        return replace(self.pipeline.full[self.index], private=self.pipeline.blocks == 1)
+        full = replace(self.pipeline.full[self.index], private=self.pipeline.blocks == 1)
+        return full.of_pair() if self.pipeline.pair else full
 
     def commit(self) -> None:
         """Hand the stage over, as soon as the copies issued for it land. Every warp calls."""
@@ -162,7 +183,8 @@ class FreeStage:
         if self.pipeline.filled_by_threads:
             self.barrier.arrive_after_copies()
         warp.sync()
-        self.barrier.arrive(warp.elect("Stage.commit"))
+        pair = self.pipeline.pair
+        self.barrier.arrive(warp.elect("Stage.commit"), peer=0 if pair else None, relaxed=pair)
 
 
 @dataclass(frozen=True)

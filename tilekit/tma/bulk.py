@@ -54,8 +54,9 @@ def load_bytes(
     call = "tma.load_bytes"
     size, (hint, policy) = _size(call, nbytes), l2_hint(call, l2)
     operands = _at(call, destination, "shared"), _at(call, source, "global"), size
+    require(not Mbarrier.given(call, barrier).pair, f"{call}: only tiled loads can serve a pair.")
     with warp.elected(call):
-        Mbarrier.given(call, barrier).expect(size)
+        barrier.expect(size)
         name = ptx.opcode("cp.async.bulk.shared::cluster.global", _COMPLETION, hint)
         ptx.emit(name, *operands, ptx.At(barrier.address), *policy)
 

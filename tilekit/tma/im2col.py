@@ -64,7 +64,7 @@ class Im2colMap(Map):
             vars(self)[argument] = each
         corners = self._corners(call)
         layout = Tile(tensor.element_type, tile, swizzle=swizzle)
-        self._lay_out(name, tensor, layout, (0, 1), multicast)
+        self._lay_out(name, tensor, layout, (0, 1), multicast, pair=False)
         for axis, extent in enumerate(self.output_shape, 1):
             message = f"{call}: axis {axis} of {name} has {{}} elements, too few for the filter."
             require_before_launch(extent > 0, message, tensor.shape[axis])

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from cutlass import Constexpr, Int32, Uint32, cute
 
-from tilekit import _dsl, analysis, checked, ptx, warp
+from tilekit import _dsl, analysis, checked, ptx, target, warp
 from tilekit.errors import name_of, refusal, require
 from tilekit.tile import Tile
 from tilekit.tma.rules import GRANULE, check_tensor, choose_box, encoding, hardware_layout
@@ -23,6 +23,8 @@ class Map:
         swizzle: As for `Tile`.
         multicast: The blocks of a cluster that load the same tile, each fetching a part for all:
             a count along x, or counts along (x, y).
+        pair: On Blackwell, with `multicast=2`: each block keeps just the half that it fetches,
+            along the tile's first axis, as the MMA of a pair wants its B.
         l2_promotion: The granularity, in bytes, with which loads fill L2.
         fill: What a load reads outside the tensor.
 
@@ -39,6 +41,7 @@ class Map:
     box: Constexpr[tuple[int, ...]]
     """The part of the tile that one copy moves."""
     multicast: Constexpr[tuple[int, int]]
+    pair: Constexpr[bool]
     name: Constexpr[str]
 
     def __init__(
@@ -48,6 +51,7 @@ class Map:
         *,
         swizzle: int | None = None,
         multicast: int | tuple[int, int] = 1,
+        pair: bool = False,
         l2_promotion: Literal[0, 64, 128, 256] = 128,
         fill: Literal["zero", "nan"] = "zero",
     ) -> None:
@@ -64,8 +68,15 @@ class Map:
         )
         axes = tuple(axis for axis, extent in enumerate(tile) if extent is not None)
         shape = tuple(extent for extent in tile if extent is not None)
+        if pair:
+            target.UMMA.require("tma.Map for a pair")
+            require(
+                multicast == 2 and shape[0] % 2 == 0,
+                "tma.Map: `pair` needs `multicast=2`, and a tile whose first side is even.",
+            )
+            shape, multicast = (shape[0] // 2, *shape[1:]), 1
         layout = Tile(tensor.element_type, shape, swizzle=swizzle, inner=axes.index(inner))
-        self._lay_out(name, tensor, layout, axes, multicast)
+        self._lay_out(name, tensor, layout, axes, multicast, pair)
         box = dict(zip(axes, self.box, strict=True))
         vars(self)["descriptor"] = _dsl.tiled_tensor_map(
             tensor.iterator,
@@ -76,7 +87,13 @@ class Map:
         )
 
     def _lay_out(
-        self, name: str, tensor: cute.Tensor, layout: Tile, axes: tuple[int, ...], multicast: Any
+        self,
+        name: str,
+        tensor: cute.Tensor,
+        layout: Tile,
+        axes: tuple[int, ...],
+        multicast: Any,
+        pair: bool,
     ) -> None:
         sharers = multicast if isinstance(multicast, tuple) else (multicast, 1)
         require(
@@ -89,6 +106,7 @@ class Map:
             tile_axes=axes,
             box=choose_box(layout, math.prod(sharers)),
             multicast=sharers,
+            pair=pair,
             name=name,
         )
 
@@ -115,16 +133,21 @@ class Map:
         """The shape of the tensor that is cut into tiles."""
         return cute.wrap(self.tensor.shape)
 
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """The shape of what one index names: a tile, or the two of a pair."""
+        return self.tile.shape[0] * (1 + self.pair), *self.tile.shape[1:]
+
     def count(self, axis: int) -> Any:
         """How many tiles cover an axis of the tensor."""
-        sides = dict(zip(self.tile_axes, self.tile.shape, strict=True))
+        sides = dict(zip(self.tile_axes, self.sides, strict=True))
         last, side = self.extents[axis] - 1, sides.get(axis % len(self.extents), 1)
         return (
             last // side + 1 if isinstance(last, int) else Int32(Uint32(last) // Uint32(side) + 1)
         )
 
     def __getitem__(self, index: Any) -> "Box":
-        return self.scaled(index, self.tile.shape)
+        return self.scaled(index, self.sides)
 
     def scaled(self, index: Any, shape: tuple[int, ...]) -> "Box":
         """The tile at the start of block `index`, if the tensor is cut into blocks of `shape`."""

@@ -8,7 +8,7 @@ from typing import Any
 import cutlass
 from cutlass import Constexpr, Int32, Int64, cute
 
-from tilekit import _dsl, trace
+from tilekit import _dsl, analysis, trace
 from tilekit.errors import require, require_range
 from tilekit.fragment.fragment import BAND, Fragment, write_shared
 from tilekit.ldst.hints import L2
@@ -101,6 +101,12 @@ class Outbox:
             f"{call}: the map's tile is {piece}, but must have {rows} rows, and a multiple of 8 "
             f"columns that divides the fragment's {columns}.",
         )
+        require(
+            self.per_warp or not fragment.by_quarters or self.role.warps == 8,
+            f"{call}: four warps hold tensor memory's rows apart, so they need `per_warp=True`.",
+        )
+        if analysis.unreachable():
+            return
         converted = fragment.to(self.map.tile.dtype)
         corner = self.map.scaled(index, fragment.shape)
         for band in range(fragment.bands):

@@ -68,7 +68,8 @@ def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | Non
     """Start copying a tile to shared memory. PTX: `cp.async.bulk.tensor`.
 
     The barrier is told to expect its bytes, so arrive after the last load of a phase. Elements
-    outside the tensor are filled. If the map is multicast, each sharing block makes the same call.
+    outside the tensor are filled. If the map is multicast, each sharing block makes the same call,
+    as does each block of a pair.
     """
     _require_box("tma.load", box)
     source = box.map
@@ -78,15 +79,30 @@ def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | Non
         f"tma.load: {source.name} is multicast, but this pipeline frees a stage without waiting "
         "for the other blocks. Make the pipeline from the map, not from its tile.",
     )
+    require(
+        source.sharers == 1 if barrier.pair else not source.pair,
+        f"tma.load: a pair loads to a barrier `of_pair()`, as its pipeline's is, and cannot also "
+        f"multicast; {source.name} does not agree with this barrier.",
+    )
+    if source.pair:
+        box = box.moved([cluster.rank() * source.tile.shape[0], *[0] * (len(source.box) - 1)])
     share, *masks = _multicast(source) if source.sharers > 1 else (0,)
     hint, policy = l2_hint("tma.load", l2)
-    options = ptx.opcode("mbarrier::complete_tx::bytes", masks and "multicast::cluster", hint)
+    options = ptx.opcode(
+        *("mbarrier::complete_tx::bytes", masks and "multicast::cluster"),
+        *(barrier.pair and "cta_group::2", hint),
+    )
+    landed = (
+        cluster.peer_address("tma.load", barrier.address, 0) if barrier.pair else barrier.address
+    )
     with warp.elected("tma.load"):
-        barrier.expect(source.tile.nbytes)
+        barrier.expect(
+            source.tile.nbytes * (1 + barrier.pair), not barrier.pair or cluster.rank() == 0
+        )
         for offset, rank, mode, where, taps in _copies(box, share, source.sharers):
             name = f"cp.async.bulk.tensor.{rank}.shared::cluster.global.{mode}.{options}"
             destination = ptx.At(tile.iterator.toint() + offset)
-            ptx.emit(name, destination, where, ptx.At(barrier.address), *taps, *masks, *policy)
+            ptx.emit(name, destination, where, ptx.At(landed), *taps, *masks, *policy)
 
 
 def fill(pipeline: Pipeline, *boxes: Box, l2: L2 | Int64 | None = None) -> None:
@@ -126,7 +142,10 @@ def store(
     With `reduce`, each element is combined atomically with what is there (`cp.reduce.async.bulk`).
     """
     _require_box("tma.store", box)
-    require(not isinstance(box.map, Im2colMap), "tma.store: an Im2colMap is for loads only.")
+    require(
+        not (isinstance(box.map, Im2colMap) or box.map.pair),
+        "tma.store: an Im2colMap, or a map for a pair, is for loads only.",
+    )
     box.map.tile.require_layout("tma.store", tile)
     for axis, start in enumerate(box.origin):
         rule = f"tma.store: on axis {axis} of {box.map.name}, a store cannot start below 0"

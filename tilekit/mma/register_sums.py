@@ -1,0 +1,116 @@
+"""An accumulator on Hopper: sums in the registers of the warpgroups that issue WGMMA."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cutlass import Constexpr, Numeric, cute
+
+from tilekit import _dsl, numeric, trace
+from tilekit.errors import require
+from tilekit.fragment.fragment import Fragment
+from tilekit.mma import wgmma
+from tilekit.mma.operands import k_steps
+from tilekit.roles import Role
+from tilekit.sync.pipeline import FullStage, Pipeline
+from tilekit.target import WARPGROUP
+
+
+@dataclass(frozen=True, init=False)
+class RegisterSums:
+    """What `Accumulator` is on sm_90a."""
+
+    slabs: tuple[cute.Tensor, ...]
+    """The registers: one tensor for each 64 rows that this warpgroup holds."""
+    started: cute.Tensor
+    """Whether the registers hold the sums. If not, the sums are zero."""
+    shape: Constexpr[tuple[int, int]]
+    role: Constexpr[Role]
+
+    def __init__(self, shape: tuple[int, int], role: Role, dtype: type[Numeric]) -> None:
+        (m, n), rows = shape, wgmma.M * role.warps // WARPGROUP
+        require(
+            m % rows == 0,
+            f"mma.Accumulator: the shape is {shape}, but with {role.warps} warps M must be a "
+            f"multiple of {rows}.",
+        )
+        slabs = tuple(cute.make_rmem_tensor(n // 2, dtype) for _ in range(m // rows))
+        vars(self).update(slabs=slabs, started=trace.cell(0), shape=shape, role=role)
+
+    @property
+    def issuer(self) -> Role:
+        return self.role
+
+    def begin(self) -> Any:
+        self.started[0] = 0  # The next MMA overwrites instead of adding.
+        return self.role.active()
+
+    def end(self) -> Any:
+        return self.role.active()
+
+    def mma(self, a: Any, b: cute.Tensor, stages: tuple[FullStage, ...]) -> None:
+        left, right = a if isinstance(a, Fragment) else wgmma.Descriptor(a), wgmma.Descriptor(b)
+        ks = k_steps(self.shape, left.shape, right.shape, right.dtype)
+        operands = [
+            [self._a(left, slab, k, ks.step) for k in ks] for slab in range(len(self.slabs))
+        ]
+        started = self.started[0] != 0
+        wgmma.fence()
+        for i, k in enumerate(ks):
+            for slab, parts in zip(self.slabs, operands, strict=True):
+                wgmma.issue(slab, parts[i], right.at(0, k), accumulate=k > 0 or started)
+        wgmma.commit()
+        self.started[0] = 1
+        if stages:
+            self._release_when_done(stages)
+
+    def _a(self, a: wgmma.Descriptor | Fragment, slab: int, k: int, step: int) -> Any:
+        if isinstance(a, wgmma.Descriptor):
+            groups = self.role.warps // WARPGROUP
+            group = self.role.warp() >> 2 if groups > 1 else 0
+            return a.at(wgmma.M * (slab * groups + group), k)
+        require(
+            a.role == self.role and a.dtype.width == 16,
+            f"Accumulator.mma: a fragment as `a` must be 16-bit and held by {self.role}.",
+        )
+        return a.piece(slab, k, step)
+
+    def _release_when_done(self, stages: tuple[FullStage, ...]) -> None:
+        """Keep this MMA in flight, and release what the one before it was reading."""
+        pipelines = {id(stage.pipeline.held): stage.pipeline for stage in stages}
+        require(
+            len(pipelines) == len(stages),
+            "Accumulator.mma: `release` takes at most one stage of each pipeline.",
+        )
+        self._holding().update(pipelines)
+        wgmma.wait(1)
+        self._release_held()
+        for stage in stages:
+            stage.hold()
+        if any(pipeline.stages == 1 for pipeline in pipelines.values()):
+            self.wait()  # The next MMA could never start: it needs this very stage.
+
+    def _holding(self) -> dict[int, Pipeline]:
+        return trace.once(("held stages", self.role), dict)
+
+    def _release_held(self) -> None:
+        for pipeline in self._holding().values():
+            pipeline.release_held()
+
+    def wait(self) -> None:
+        wgmma.wait(0, *self.slabs)
+        self._release_held()
+
+    def read(self) -> Fragment:
+        self.wait()
+        with _dsl.when(self.started[0] == 0):
+            for slab in self.slabs:
+                slab.fill(0)
+        values = [value for slab in self.slabs for value in slab.load().to_elements()]
+        return Fragment(numeric.vector(values), self.shape, self.role)
+
+    def write(self, fragment: Fragment) -> None:
+        self.wait()
+        for band, slab in enumerate(self.slabs):
+            slab.store(fragment.to(slab.element_type).piece(band, 0, self.shape[1]))
+            wgmma.pin(slab)
+        self.started[0] = 1

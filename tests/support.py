@@ -1,5 +1,6 @@
 """Compiling and running the small kernels of the tests."""
 
+import math
 import os
 import re
 import subprocess
@@ -68,7 +69,7 @@ def stand_in(tensor, dynamic=False):
     if not isinstance(tensor, torch.Tensor):
         return cutlass.Int32(tensor)
     shape, stride = tuple(tensor.shape), tensor.stride()
-    alignment = max(1, min(32, tensor.data_ptr() & -tensor.data_ptr()))
+    alignment = math.gcd(32, tensor.data_ptr())
     if dynamic:
         shape = tuple(cute.sym_int32() for _ in shape)
         stride = tuple(1 if step == 1 else cute.sym_int64() for step in stride)

@@ -100,6 +100,30 @@ def _emit_exits(dsl: object, module: Any, name: str) -> None:
             emit()
 
 
+def before_launch(argument: Any, emit: Callable[[Any], None]) -> None:
+    """If a tensor is an argument of the kernel, have `emit` check the launcher's own for it."""
+    value, kernel = ir.Value(argument.value), _function()
+    if not isinstance(value.owner, ir.Block) or value.owner != kernel.regions[0].blocks[0]:
+        return
+    number, launches = ir.BlockArgument(value).arg_number, []
+
+    def visit(op: Any) -> Any:
+        if (
+            op.name == "cuda.launch_ex"
+            and op.attributes["callee"].value[-1] == kernel_identity()[1]
+        ):
+            launches.append(op)
+        return ir.WalkResult.ADVANCE
+
+    def find_launch() -> None:
+        kernel.parent.parent.walk(visit)
+        for launch in launches:
+            with ir.InsertionPoint(launch):
+                emit(launch.operands[1 + number])
+
+    at_exit(find_launch)
+
+
 def shared_bytes(module: Any) -> int:
     """The most shared memory that a kernel of a traced module allocates."""
     totals = [0]
@@ -152,14 +176,15 @@ def define(value: Int32, emit: Callable[[], Any]) -> None:
         value.ir_value().replace_all_uses_with(Int32(emit()).ir_value())
 
 
-def named_barrier_ids() -> set[int]:
-    """The constant ids that the kernel's named barriers have so far."""
-    ids = {0}
+def named_barrier_ids() -> list["Term"]:
+    """The ids of the kernel's named barriers so far, placeholders aside."""
+    ids = []
 
     def visit(op: Any) -> Any:
         if op.name.startswith("nvvm.barrier") and len(op.operands):
-            number = term(op.operands[0])
-            ids.update(number.args if number.op == "constant" else ())
+            source = op.operands[0].owner
+            if isinstance(source, ir.Block) or source.operation.name != "llvm.mlir.undef":
+                ids.append(term(op.operands[0]))
         return ir.WalkResult.ADVANCE
 
     _function().walk(visit)
@@ -215,7 +240,10 @@ def swizzle_of(pointer: Any) -> tuple[int, int, int]:
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A traced integer as a tree. An opaque one is `Term("multiple", n)`: some multiple of n."""
+    """A traced integer as a tree.
+
+    The `args` of an "opaque" one are a number that divides it, and the terms that it came from.
+    """
 
     op: str
     args: tuple[Any, ...] = ()
@@ -228,69 +256,66 @@ _ARITHMETIC = {
     **dict.fromkeys(("shrsi", "shrui"), ">>"),
 }
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=", "u<", "u<=", "u>", "u>=")
-_TRANSPARENT = (
-    *("arith.extsi", "arith.extui", "cute.assume", "cute.recast_iter", "cute.make_view"),
-    *("cute_nvgpu.arch.make_warp_uniform",),
-)
+_TRANSPARENT = ("arith.extsi", "arith.extui", "cute.assume", "cute.recast_iter", "cute.make_view")
+_RENAMED = {"arith.select": "select", "cute_nvgpu.arch.make_warp_uniform": "first lane"}
+_DEEPEST = 40
 
 
-def term(value: Any, memo: dict[Any, Term] | None = None) -> Term:
+def term(value: Any) -> Term:
     """How an integer was computed, or for a pointer its address in bits."""
-    memo = {} if memo is None else memo
-    value = ir.Value(value.ir_value() if isinstance(value, Numeric) else _unwrap(value))
-    if value not in memo:
-        memo[value] = _read_term(value, memo)
-    return memo[value]
+    memo: dict[Any, Term] = {}
+
+    def read(value: Any, depth: int) -> Term:
+        value = ir.Value(value if isinstance(value, ir.Value) else value.value)
+        if value not in memo:
+            known = depth < _DEEPEST and not isinstance(value.owner, ir.Block)
+            op = value.owner.operation if known else None
+            memo[value] = _describe(value.type, op, lambda i: read(op.operands[i], depth + 1))  # type: ignore[union-attr]
+        return memo[value]
+
+    if isinstance(value, int):
+        return _constant(value)
+    return read(value.ir_value() if isinstance(value, Numeric) else value, 0)
 
 
-def _unwrap(value: Any) -> Any:
-    return value if isinstance(value, ir.Value) else value.value
+def _constant(number: int) -> Term:
+    return Term("constant", (number,))
 
 
-def _read_term(value: Any, memo: dict[Any, Term]) -> Term:
-    def constant(number: int) -> Term:
-        return Term("constant", (number,))
-
-    def operand(index: int) -> Term:
-        return term(op.operands[index], memo)
-
-    kind = value.type
-    op: Any = None if isinstance(value.owner, ir.Block) else value.owner.operation
+def _describe(kind: Any, op: Any, operand: Callable[[int], Term]) -> Term:
     name = op.name if op else ""
+    everything = range(len(op.operands) if op else 0)
     if name == "arith.constant" and isinstance(kind, ir.IntegerType):
-        return constant(int(op.attributes["value"].value))
-    if name.removeprefix("arith.") in _ARITHMETIC:
-        return Term(_ARITHMETIC[name.removeprefix("arith.")], (operand(0), operand(1)))
+        return _constant(int(op.attributes["value"].value))
+    if known := _ARITHMETIC.get(name.removeprefix("arith.")) or _RENAMED.get(name):
+        return Term(known, tuple(map(operand, everything)))
     if name == "arith.cmpi":
-        predicate = op.attributes["predicate"].value
-        return Term(_COMPARISONS[predicate], (operand(0), operand(1)))
-    if name in _TRANSPARENT:
-        return operand(0)
-    if name == "cute.get_iter" and operand(0).op != "multiple":
+        return Term(_COMPARISONS[op.attributes["predicate"].value], (operand(0), operand(1)))
+    if name in _TRANSPARENT or (name == "cute.get_iter" and operand(0).op != "opaque"):
         return operand(0)
     if name.startswith("nvvm.read.ptx.sreg."):
         return Term("register", (name.removeprefix("nvvm.read.ptx.sreg."),))
     if name == "nvvm.elect.sync":
-        return Term("==", (Term("register", ("laneid",)), constant(0)))
+        return Term("==", (Term("register", ("laneid",)), _constant(0)))
     if name == "cute.make_int_tuple":
         static = str(kind).split('"')[1]
         if static.lstrip("-").isdigit():
-            return constant(int(static))
+            return _constant(int(static))
         if static.startswith("?"):
             return operand(0)
     if name == "cute.inttoptr":
-        return Term("*", (operand(0), constant(8)))
+        return Term("*", (operand(0), _constant(8)))
     if name == "cute.add_offset":
         width = Numeric.from_mlir_type(kind.value_type).width
-        return Term("+", (operand(0), Term("*", (operand(1), constant(width)))))
-    return Term("multiple", (8 * kind.alignment if hasattr(kind, "alignment") else 1,))
+        return Term("+", (operand(0), Term("*", (operand(1), _constant(width)))))
+    sources = map(operand, everything) if name.startswith(("arith.", "cute.")) else ()
+    return Term("opaque", (8 * kind.alignment if hasattr(kind, "alignment") else 1, *sources))
 
 
 def conditions() -> list[tuple[Term, bool]]:
     """The run-time conditions around the code being traced, each with the value it has here."""
-    memo: dict[Any, Term] = {}
     return [
-        (term(block.owner.operands[0], memo), block == block.owner.regions[0].blocks[0])
+        (term(block.owner.operands[0]), block == block.owner.regions[0].blocks[0])
         for block in _enclosing_blocks()
         if block.owner.operation.name == "scf.if"
     ]

@@ -6,12 +6,14 @@ from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
+from cutlass import cute
+
 from tilekit import _dsl
 
 _LIBRARIES = {"tilekit", "cutlass", *sys.stdlib_module_names}
 
 
-class UsageError(ValueError):
+class UsageError(ValueError, TypeError):
     """A call broke a rule of tilekit or of the hardware."""
 
 
@@ -57,21 +59,41 @@ def require_one_of(call: str, argument: str, value: object, allowed: Collection[
     require(value in allowed, f"{call}: `{argument}` is {value!r}, but must be one of {choices}.")
 
 
-def require_range(call: str, argument: str, value: object, low: int, high: int) -> None:
-    """Refuse a static value outside `low..high`. A run-time value passes."""
+def require_type(call: str, argument: str, value: object, kind: Any) -> None:
+    names = " or ".join(each.__name__ for each in getattr(kind, "__args__", (kind,)))
     require(
-        not isinstance(value, int) or low <= value <= high,
-        f"{call}: `{argument}` is {value}, but must be from {low} to {high}.",
+        isinstance(value, kind),
+        f"{call}: `{argument}` is a {type(value).__name__}, but must be a {names}.",
     )
 
 
-def require_before_launch(holds: Any, message: str, *values: Any) -> None:
+def require_range(call: str, argument: str, value: object, low: int, high: int) -> None:
+    """Refuse what is not an integer, or is a static one outside `low..high`. None passes."""
+    require(
+        low <= value <= high if isinstance(value, int) else value is None or cute.is_integer(value),
+        f"{call}: `{argument}` is {value}, but must be from {low} to {high}"
+        f"{'' if isinstance(value, int) else ', and an integer'}.",
+    )
+
+
+def require_constant(call: str, argument: str, value: object, low: int, high: int) -> None:
+    """`require_range`, for a value that must be known while tracing."""
+    require(
+        value is None or type(value) is int,
+        f"{call}: `{argument}` must be a constant integer, not a {type(value).__name__}.",
+    )
+    require_range(call, argument, value, low, high)
+
+
+def require_before_launch(holds: Any, message: str, *values: Any, where: str = "") -> None:
     """Check a condition in a launcher: now if it is static, and otherwise on every call.
 
-    Each `{}` in the message stands for one of the integer `values`.
+    Each `{}` in the message stands for one of the integer `values`. The error points at `where`,
+    by default the user's line.
     """
     if isinstance(holds, bool):
         require(holds, message.format(*values))
         return
-    template = _with_source(message).replace("%", "%%").replace("{}", "%lld", len(values))
+    template = f"{message}\n  at {where}" if where else _with_source(message)
+    template = template.replace("%", "%%").replace("{}", "%lld", len(values))
     _dsl.abandon_launch(~holds, UsageError, template, values)

@@ -7,7 +7,7 @@ from cutlass import Boolean, Constexpr, Int32
 from cutlass.cute import arch
 
 from tilekit import analysis, trace, warp
-from tilekit.errors import require, require_range
+from tilekit.errors import require, require_constant, require_type
 from tilekit.target import WARP
 
 
@@ -32,12 +32,16 @@ class Role:
     name: Constexpr[str] = field(default="role", compare=False)
 
     def __post_init__(self) -> None:
-        require_range("Role", "warps", self.warps, 1, 32)
+        require_constant("Role", "warps", self.warps, 1, 32)
         if self.registers is not None:
             require_budget("Role", self.registers)
 
     @staticmethod
-    def whole_block(call: str) -> "Role":
+    def given(call: str, role: "Role | None") -> "Role":
+        """A `role` argument: by default, the whole block."""
+        if role is not None:
+            require_type(call, "role", role, Role)
+            return role
         threads = math.prod(trace.block_shape(call))
         require(
             threads % WARP == 0,
@@ -58,7 +62,7 @@ class Role:
 
     def active(self) -> Boolean | bool:
         """Whether the calling thread belongs to this role: a constant, if that is known."""
-        callers = analysis.calling_warps()
+        callers = analysis.Callers().warps
         if callers.isdisjoint(self.warp_range) or callers.issubset(self.warp_range):
             return not callers.isdisjoint(self.warp_range)
         return (warp.index() >= self.first_warp) & (warp.index() < self.warp_range.stop)
@@ -72,16 +76,26 @@ class Role:
         return arch.linear_thread_idx() - WARP * self.first_warp
 
     def require_caller(self, call: str) -> None:
-        """Refuse a call that this role's warps provably do not make."""
-        callers, members = analysis.calling_warps(), set(self.warp_range)
-        require(
-            self.threads + WARP * self.first_warp <= analysis.block_threads(),
-            f"{call}: {self} does not fit in a block of {analysis.block_threads()} threads.",
-        )
-        # A role that the user chose may divide itself between branches. The default may not:
-        # there, a call from some of the warps means that a role was left out by mistake.
-        require(
-            not callers or (callers == members if self.name == "block" else callers & members),
-            f"{call} belongs to {self}, but is called from warps {sorted(callers)}. "
-            "Move the call, or pass the role that makes it.",
-        )
+        """Refuse a call that provably is not made by this role's warps."""
+        require_callers(call, self)
+
+
+def require_callers(call: str, *roles: Role) -> None:
+    """Refuse a call that provably is not made by warps of these roles."""
+    callers, owners = analysis.Callers(), " and ".join(map(str, roles))
+    warps, members = callers.warps, {warp for role in roles for warp in role.warp_range}
+    require(
+        WARP * (max(members) + 1) <= analysis.block_threads(),
+        f"{call}: {owners} does not fit in a block of {analysis.block_threads()} threads.",
+    )
+    # A role that the user chose may divide itself between branches. The default may not: there,
+    # a call from some of the warps means that a role was left out by mistake.
+    if any(role.name == "block" for role in roles):
+        allowed = warps == members
+    else:
+        allowed = warps <= members if callers.exact else not warps.isdisjoint(members)
+    require(
+        allowed or not warps,
+        f"{call} belongs to {owners}, but is called from warps {sorted(warps)}. "
+        "Move the call, or pass the role that makes it.",
+    )

@@ -1,14 +1,14 @@
 """The order in which a persistent kernel's blocks visit the tiles of its output."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import cutlass
 from cutlass import Constexpr, Int32, Int64, Uint32, cute
 from cutlass.cute import arch
 
 from tilekit import cluster, target, trace
-from tilekit.errors import require, require_before_launch, require_range
+from tilekit.errors import refusal, require, require_before_launch, require_constant, require_range
 
 
 @dataclass(frozen=True, init=False)
@@ -34,8 +34,8 @@ class TileOrder:
         self, rows: Any, columns: Any, *, cluster: int = 1, band: int = 16, blocks: Any = None
     ) -> None:
         trace.require_launcher("TileOrder")
-        require_range("TileOrder", "cluster", cluster, 1, 16)
-        require_range("TileOrder", "band", band, 1, 1024)
+        require_constant("TileOrder", "cluster", cluster, 1, 16)
+        require_constant("TileOrder", "band", band, 1, 1024)
         require_range("TileOrder", "blocks", blocks, cluster, 2**20)
         cluster_rows = cute.ceil_div(rows, cluster)
         turns = Int64(cluster_rows) * Int64(columns)
@@ -66,6 +66,9 @@ class TileOrder:
         first, step = arch.block_idx()[0] // self.cluster, arch.grid_dim()[0] // self.cluster
         # A generator here would lose the updates that the loop's body makes to scalars.
         return cutlass.range(first, Int32(self.cluster_rows * self.columns), step, unroll=1)
+
+    def __iter__(self) -> NoReturn:
+        raise refusal("Loop over a TileOrder as `for turn in order.mine(): m, n = order[turn]`.")
 
     def __getitem__(self, turn: Any) -> tuple[Int32, Int32]:
         """The row and the column of this block's tile in that turn."""

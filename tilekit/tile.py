@@ -7,7 +7,7 @@ from typing import Any
 from cutlass import AddressSpace, Constexpr, Numeric, cute
 
 from tilekit import _dsl, analysis, trace
-from tilekit.errors import require, require_one_of, require_range
+from tilekit.errors import require, require_constant, require_one_of
 
 _ALIGNMENT = 128  # What TMA asks of every buffer, swizzled or not.
 
@@ -43,7 +43,7 @@ class Tile:
             isinstance(dtype, type) and issubclass(dtype, Numeric) and dtype.width >= 8,
             f"Tile: the dtype must be a DSL type of 8 bits or more, such as Float16, not {dtype}.",
         )
-        require_range("Tile", "inner", inner, -len(shape), len(shape) - 1)
+        require_constant("Tile", "inner", inner, -len(shape), len(shape) - 1)
         require_one_of("Tile", "swizzle", swizzle, (None, 0, 16, 32, 64, 128))
         row_bytes, rows = shape[inner] * dtype.width // 8, math.prod(shape) // shape[inner]
         if swizzle is None:
@@ -110,7 +110,7 @@ class Tile:
     def allocate(self, stages: int | None = None) -> cute.Tensor:
         """Allocate the buffer in shared memory. With `stages`, a last axis counts that many."""
         trace.require_kernel("Tile.allocate")
-        require_range("Tile.allocate", "stages", stages, 1, 1024)
+        require_constant("Tile.allocate", "stages", stages, 1, 1024)
         shape, stride = self.modes()
         pitch = -(-self.nbytes // self.alignment) * self.alignment
         if stages is not None:

@@ -83,6 +83,9 @@ def cell(*values: Any) -> cute.Tensor:
 def allocate_shared(what: str, nbytes: int, alignment: int) -> cute.Pointer:
     """Shared memory, with a table of who takes what if it does not fit."""
     taken: list[tuple[int, str]] = once("shared memory", list)
+    padding = -sum(size for size, _ in taken) % alignment
+    if padding:
+        taken.append((padding, "padding"))
     taken.append((nbytes, f"{what} ({user_line()})"))
     total, capacity = sum(size for size, _ in taken), target.shared_capacity()
     require(

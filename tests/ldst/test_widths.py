@@ -310,3 +310,33 @@ def test_an_address_that_may_be_aligned_is_accepted(scale, shift):
         ldst.stg128(x.iterator + (scale * x[0] + shift), (1, 2, 3, 4))
 
     assert "st.global.v4.b32" in kernel.opcodes(zeros(64))
+
+
+@pytest.mark.gpu
+def test_element_indices_reach_past_two_billion_elements():
+    @program(block=1)
+    @cute.kernel
+    def kernel(x, row):
+        ldst.stg8(x, 7, index=(row, 5))
+
+    run = kernel.compile(torch.empty(2**20 + 1, 4096, dtype=torch.uint8, device="meta"), 0)
+    x = zeros(2**20 + 1, 4096, dtype=torch.uint8)
+    run(x, 2**20)
+    assert (x[2**20, 5], x[0].any()) == (7, False)
+
+
+@pytest.mark.gpu
+def test_a_tensor_whose_vectors_are_misaligned_is_refused_before_the_launch():
+    @program(dynamic=True)
+    @cute.kernel
+    def kernel(x):
+        ldst.stg128(x, (1, 2, 3, 4), index=(1, 0))
+
+    x = zeros(2, 12)
+    run = kernel.compile(x)
+    with refused("`x` is read or written 16 bytes at a time, but starts 4 bytes past"):
+        run(x[:, 1:])
+    with refused("axis 0 has a stride of 6 elements"):
+        run(x.view(4, 6))
+    run(x[:, 4:])
+    assert x.sum() == 10

@@ -106,6 +106,43 @@ def test_one_stage_does_not_deadlock():
     assert_equal(c, a.double() @ a.double().T)
 
 
+def prefetching(style, producer=None):
+    """c = a @ a.T by threads that keep all of their pipeline's stages in use."""
+
+    @program(host=lambda a, c: (tma.Map(a, (64, 64)), c), block=128)
+    @cute.kernel
+    def kernel(a, c):
+        pipe, acc = tk.Pipeline(a, stages=2, producer=producer), mma.Accumulator((64, 64))
+
+        if pipe.producer.active():
+            tma.fill(pipe, a[0, 0])
+            tma.fill(pipe, a[0, 1])
+        stage = pipe.wait()
+        for step in cutlass.range(6, unroll=1):
+            if cutlass.const_expr(style == "by the MMA"):
+                acc.mma(*stage.tiles * 2, release=stage)
+            else:
+                acc.mma(*stage.tiles * 2)
+                stage.release()
+            if (step < 4) & pipe.producer.active():
+                tma.fill(pipe, a[0, step + 2])
+            if step < 5:
+                stage = pipe.wait()
+        acc.read().store(c)
+
+    return kernel
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("style", "producer"), [("by the MMA", None), ("by the MMA", tk.Role(1)), ("by hand", None)]
+)
+def test_a_consumer_that_refills_its_own_stages(style, producer):
+    a, c = integers(64, 384, dtype=BF16), zeros(64, 64, dtype=F32)
+    prefetching(style, producer).run(a, c)
+    assert_equal(c, a.double() @ a.double().T)
+
+
 @program(host=lambda x, c, steps: (tma.Map(x, (64, 64)), c, steps), block=128)
 @cute.kernel
 def chained(x, c, steps):

@@ -1,3 +1,4 @@
+import cutlass
 import pytest
 import torch
 from cutlass import cute
@@ -99,3 +100,31 @@ def test_a_block_wide_barrier_inside_a_role_is_refused():
 def test_impossible_teams_are_refused(message, make):
     with refused(message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("message", "options"),
+    [
+        ("has 3 blocks, which is not a multiple of the cluster's 2", {"grid": 3, "cluster": 2}),
+        ("`cluster` is 32", {"cluster": 32}),
+    ],
+)
+def test_impossible_launches_are_refused(message, options):
+    team = TEAMS["no budgets"][0]
+    with refused(message):
+        Program(marking(team), team=team, **options).report(zeros(224))
+
+
+def test_a_call_from_more_warps_than_its_roles_is_refused():
+    @cute.kernel
+    def kernel(x, mistake: cutlass.Constexpr):
+        mistake()
+
+    for message, mistake in [
+        (r"belongs to `role` \(warps 0 to 3\)", lambda: tk.barrier(tk.Role(4))),
+        ("232 registers for 3 of the 3 warpgroups", lambda: tk.set_registers(232)),
+    ]:
+        with refused(message):
+            Program(
+                kernel, host=lambda x, m=mistake: (x, m), block=384, min_blocks_per_mp=1
+            ).report(zeros(1))

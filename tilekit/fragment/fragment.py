@@ -71,8 +71,8 @@ class Fragment:
         call = "Fragment.store"
         self.role.require_caller(call)
         require(
-            isinstance(tensor, cute.Tensor) and cute.rank(tensor) == 2,
-            f"{call}: expected a matrix, not {tensor}.",
+            isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) == 2,
+            f"{call}: expected a matrix and two indices, not {tensor} and {index}.",
         )
         if analysis.unreachable():
             return
@@ -137,10 +137,11 @@ def _write_global(values: cute.TensorSSA, matrix: cute.Tensor, row: Any, column:
         and cute.get_divisibility(pitch) % 2 == cute.get_divisibility(columns) % 2 == 0
         and matrix.iterator.alignment >= 2 * width // 8
     )
+    ahead = (Int32(row) >= 0) & (Int32(column) >= 0)  # A tile is wholly before the matrix, or not.
     row, column = _lane_origin(row, column)
     origin = matrix.iterator + (Int64(row) * pitch + Int64(column) * step)
     for down, right, pair in _pairs(values):
         for i, value in enumerate([pair] if paired else pair.to_elements()):
-            inside = (row + down < rows) & (right + i < columns - column)
+            inside = ahead & (row + down < rows) & (right + i < columns - column)
             pointer = origin + (Int64(pitch) * down + Int64(step) * (right + i))
             ldst.GlobalStore(2 * width if paired else width)(pointer, value, inside)

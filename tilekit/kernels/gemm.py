@@ -32,9 +32,6 @@ class Config:
 def gemm_kernel(
     a: tma.Map, b: tma.Map, c: Any, order: tk.TileOrder, config: Constexpr[Config]
 ) -> None:
-    if TEAM.load.active():
-        a.prefetch()
-        b.prefetch()
     acc = mma.Accumulator((config.m, config.n), TEAM.math, issuer=TEAM.issue, pair=config.pair)
     pipe = tk.Pipeline(a, b, stages=config.stages, producer=TEAM.load, consumer=acc.issuer)
     if const_expr(isinstance(c, tma.Map)):

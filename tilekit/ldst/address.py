@@ -4,8 +4,14 @@ from typing import Any, Literal
 
 from cutlass import AddressSpace, Int32, Int64, cute
 
-from tilekit import _dsl, analysis, checked, ptx, trace
-from tilekit.errors import refusal, require
+from tilekit import _dsl, analysis, checked, ptx, target, trace
+from tilekit.errors import (
+    name_of,
+    refusal,
+    require,
+    require_before_launch,
+    user_line,
+)
 from tilekit.tile import swizzled
 
 Space = Literal["global", "shared"]
@@ -34,7 +40,34 @@ def locate(call: str, where: Any, index: Any, bits: int | None) -> cute.Pointer:
     )
     count = bits // where.element_type.width
     require(count > 0, f"{call}: one {where.element_type.__name__} is wider than {bits} bits.")
-    return where.iterator + _vector_offset(call, where.layout, list(cute.wrap(index)), count)
+    offset = _vector_offset(call, where.layout, list(cute.wrap(index)), count)
+    if count > 1 and where.memspace != AddressSpace.smem:
+        _check_alignment_at_launch(call, where, min(bits, 256 if target.SM_100 else 128) // 8)
+    return where.iterator + offset
+
+
+def _check_alignment_at_launch(call: str, tensor: cute.Tensor, nbytes: int) -> None:
+    """What the type of a kernel's argument leaves open, its launcher checks on every call."""
+    axis, width = contiguous_axis(call, tensor.layout), tensor.element_type.width
+    rule = (
+        f"{call}: {name_of(tensor, 'the tensor')} is read or written {nbytes} bytes at a time, but"
+    )
+    remedy, line = "Copy it, or use a narrower access.", user_line()
+
+    def check(tensor: cute.Tensor) -> None:
+        if tensor.iterator.alignment < nbytes:
+            past = tensor.iterator.toint() & (nbytes - 1)
+            message = f"{rule} starts {{}} bytes past a multiple of that. {remedy}"
+            require_before_launch(past == 0, message, past, where=line)
+        modes = zip(cute.wrap(tensor.shape), cute.wrap(tensor.stride), strict=True)
+        for other, (extent, step) in enumerate(modes):
+            if other != axis and cute.get_divisibility(step) * width % (8 * nbytes):
+                aligned = (Int64(step) * width & (8 * nbytes - 1) == 0) | (Int64(extent) <= 1)
+                message = f"{rule} axis {other} has a stride of {{}} elements. {remedy}"
+                require_before_launch(aligned, message, step, where=line)
+
+    if cute.depth(tensor.layout) <= 1:
+        trace.once(("aligned", tensor.value, nbytes), lambda: _dsl.before_launch(tensor, check))
 
 
 def _vector_offset(call: str, layout: Any, index: list[Any], count: int) -> Any:
@@ -44,9 +77,11 @@ def _vector_offset(call: str, layout: Any, index: list[Any], count: int) -> Any:
     )
     shape, stride = cute.wrap(layout.shape), cute.wrap(layout.stride)
     require(
-        len(index) == len(shape),
-        f"{call}: the tensor has {len(shape)} axes, so `index` needs {len(shape)} coordinates.",
+        len(index) == len(shape) and all(map(cute.is_integer, index)),
+        f"{call}: the tensor has {len(shape)} axes, so `index` needs {len(shape)} coordinates, "
+        "each an integer.",
     )
+    index = [_widen(coordinate, layout) for coordinate in index]
     if count > 1:
         axis = contiguous_axis(call, layout)
         run, *rest = cute.flatten_to_tuple(shape[axis])
@@ -58,7 +93,7 @@ def _vector_offset(call: str, layout: Any, index: list[Any], count: int) -> Any:
                 f"{call}: the layout {layout} has a step of {step} elements, so not all of its "
                 f"vectors of {count} are aligned. Pad the tensor, or use a narrower access.",
             )
-        index[axis] = _widen(index[axis], layout) * count
+        index[axis] *= count
     return cute.crd2idx(tuple(index), cute.make_layout(shape, stride=stride))
 
 

@@ -73,6 +73,10 @@ class Atomic:
             fetch or (order in ("relaxed", "release") and self.op not in ("exch", "cas")),
             f"{call}: an exchange, or an update that acquires, always fetches.",
         )
+        require(
+            dtype.is_float or not any(isinstance(v, float) for v in (value, expected)),
+            f"{call}: the memory holds {dtype.__name__}, but the value is a float.",
+        )
         if dtype is BFloat16:
             target.SM_90.require(f"{call} of BFloat16")
         values = [

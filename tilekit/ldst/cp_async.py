@@ -6,7 +6,7 @@ import cutlass
 from cutlass import Int32, Int64
 
 from tilekit import ptx, trace
-from tilekit.errors import require, require_one_of, require_range
+from tilekit.errors import require_constant, require_one_of, require_range
 from tilekit.ldst.access import Access, predicate
 from tilekit.ldst.hints import L2, l2_hint
 
@@ -56,8 +56,7 @@ def wait(pending: int | None = None) -> None:
     Other threads see the data after a barrier. PTX: `cp.async.wait_group`, `cp.async.wait_all`.
     """
     trace.require_kernel("cp_async.wait")
-    require(pending is None or type(pending) is int, "cp_async.wait: `pending` must be a constant.")
-    require_range("cp_async.wait", "pending", pending, 0, 63)
+    require_constant("cp_async.wait", "pending", pending, 0, 63)
     if pending is None:
         ptx.emit("cp.async.wait_all")
     else:

@@ -1,6 +1,6 @@
 """Cache hints and memory ordering: the modifiers of a load or a store."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from cutlass import Int64
 
@@ -17,12 +17,13 @@ Scope = Literal["cta", "cluster", "gpu", "sys"]
 
 def choice(call: str, argument: str, value: Any, literal: Any) -> Any:
     """`value`, if it is None or one of the options that the `Literal` type lists."""
-    require_one_of(call, argument, value, (None, *literal.__args__))
+    require_one_of(call, argument, value, (None, *get_args(literal)))
     return value
 
 
 def scope_modifier(call: str, scope: Scope) -> str:
-    if choice(call, "scope", scope, Scope) == "cluster":
+    require_one_of(call, "scope", scope, get_args(Scope))
+    if scope == "cluster":
         target.SM_90.require(f"{call} at cluster scope")
     return scope
 

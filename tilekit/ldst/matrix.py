@@ -47,6 +47,12 @@ def stmatrix(ptr: Any, value: Any, *, index: Any = None, transpose: bool = False
     target.SM_90.require("stmatrix")
     words = numeric.registers(value, Uint32)
     require(
+        index is None
+        or value.dtype is Uint32
+        or value.dtype.mlir_type == ptr.element_type.mlir_type,
+        f"stmatrix: the tensor does not hold {value.dtype.__name__}. Convert the value first.",
+    )
+    require(
         len(words) in (1, 2, 4),
         f"stmatrix stores 32, 64 or 128 bits a thread, but the value has {32 * len(words)}.",
     )

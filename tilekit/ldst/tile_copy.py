@@ -9,7 +9,7 @@ import cutlass
 from cutlass import AddressSpace, Constexpr, Int32, Int64, Uint32, cute
 
 from tilekit import _dsl, numeric
-from tilekit.errors import name_of, require, require_one_of
+from tilekit.errors import name_of, require, require_one_of, require_type
 from tilekit.ldst import cp_async
 from tilekit.ldst.address import contiguous_axis, locate
 from tilekit.ldst.global_memory import GlobalLoad, GlobalStore
@@ -43,6 +43,7 @@ class TileCopy:
     role: Constexpr[Role | None] = None
 
     def __post_init__(self) -> None:
+        require_type("TileCopy", "tile", self.tile, Tile)
         widths = [bits for bits in (8, 16, 32, 64, 128) if bits >= self.tile.dtype.width]
         require_one_of("TileCopy", "bits", self.bits, widths)
         require(
@@ -56,6 +57,7 @@ class TileCopy:
 
     def load(self, tensor: cute.Tensor, index: Any = None) -> cute.TensorSSA:
         """This thread's share of a tile of a global or shared tensor, vector after vector."""
+        require_type("TileCopy.load", "tensor", tensor, cute.Tensor)
         kind = SharedLoad if tensor.memspace == AddressSpace.smem else GlobalLoad
         dtype, values = self.tile.dtype, []
         for vector in self._vectors("TileCopy.load", tensor, index):
@@ -72,6 +74,7 @@ class TileCopy:
 
     def store(self, tensor: cute.Tensor, values: cute.TensorSSA, index: Any = None) -> None:
         """Write what `load` gave, or values laid out like it, converted to the tensor's type."""
+        require_type("TileCopy.store", "tensor", tensor, cute.Tensor)
         kind = SharedStore if tensor.memspace == AddressSpace.smem else GlobalStore
         vectors, count = list(self._vectors("TileCopy.store", tensor, index)), self._count
         require(
@@ -119,7 +122,7 @@ class TileCopy:
         )
 
     def _vectors(self, call: str, tensor: cute.Tensor, index: Any) -> Iterator[_Vector]:
-        tile, count, role = self.tile, self._count, self.role or Role.whole_block(call)
+        tile, count, role = self.tile, self._count, Role.given(call, self.role)
         role.require_caller(call)
         index = (0,) * len(tile.shape) if index is None else cute.wrap(index)
         self._check(call, tensor, index)

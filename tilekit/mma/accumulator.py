@@ -12,8 +12,11 @@ from tilekit.mma.register_sums import RegisterSums
 from tilekit.mma.tmem import Tmem
 from tilekit.mma.tmem_sums import TmemSums
 from tilekit.roles import Role
-from tilekit.sync.pipeline import FullStage
+from tilekit.sync.pipeline import FullStage, warps_with_mmas_in_flight
+from tilekit.sync.registers import registers_at_launch
 from tilekit.target import WARPGROUP
+
+_SPARE_REGISTERS = 26  # With fewer, ptxas drops the budget or fails.
 
 
 @dataclass(frozen=True, init=False)
@@ -59,23 +62,26 @@ class Accumulator:
         trace.require_kernel(call)
         (target.UMMA if pair else target.WGMMA_OR_UMMA).require(call + " for a pair" * pair)
         require_one_of(call, "buffers", buffers, (None, 1, 2))
-        role = role or Role.whole_block(call)
+        role = Role.given(call, role)
         require(
             role.warps % WARPGROUP == role.first_warp % WARPGROUP == 0,
             f"{call} needs whole warpgroups of four warps, but has {role}.",
         )
         require(
-            len(shape) == 2
+            isinstance(shape, tuple)
+            and len(shape) == 2
             and all(type(side) is int and side > 0 for side in shape)
             and shape[1] <= 256
             and shape[1] % 8 == 0,
             f"{call}: the shape is {shape}, but must be constant, N a multiple of 8 up to 256.",
         )
         needed = shape[0] * shape[1] * dtype.width // (32 * role.threads)
+        available = role.registers or registers_at_launch()
         require(
-            needed < (role.registers or 255),
-            f"{call}: {shape} takes {needed} registers of each thread, but {role} has "
-            f"{role.registers or 255}. Use more warps, or a smaller tile.",
+            needed + _SPARE_REGISTERS <= available,
+            f"{call}: {shape} takes {needed} registers of each thread and its MMAs "
+            f"{_SPARE_REGISTERS} more, but {role} has {available}. Use more warps, a larger "
+            "register budget or a smaller tile.",
         )
         sums = (
             RegisterSums(shape, role, dtype)
@@ -116,6 +122,7 @@ class Accumulator:
             scales: On Blackwell, the block scales of `a` and `b` in shared memory, by 128 rows and
                 then along K (see `umma.SCALE_BYTES`). 8-bit floats are MXFP8, and 4-bit NVFP4.
             release: Stages that go back to their producer once the MMA has finished with them.
+                On Hopper that is noticed at the next MMA, or when the stage or the sums are needed.
                 Any other buffer must stay as it is until the sums are read.
         """
         call = "Accumulator.mma"
@@ -129,6 +136,8 @@ class Accumulator:
             target.UMMA.require(f"{call} with scales or from tensor memory")
         if analysis.unreachable():
             return
+        if not stages:
+            warps_with_mmas_in_flight().update(self.issuer.warp_range)
         if isinstance(self.sums, TmemSums):
             self.sums.mma(a, b, stages, scales)
         else:

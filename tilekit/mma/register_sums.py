@@ -76,7 +76,7 @@ class RegisterSums:
 
     def _release_when_done(self, stages: tuple[FullStage, ...]) -> None:
         """Keep this MMA in flight, and release what the one before it was reading."""
-        pipelines = {id(stage.pipeline.held): stage.pipeline for stage in stages}
+        pipelines = {id(stage.pipeline): stage.pipeline for stage in stages}
         require(
             len(pipelines) == len(stages),
             "Accumulator.mma: `release` takes at most one stage of each pipeline.",
@@ -86,8 +86,13 @@ class RegisterSums:
         self._release_held()
         for stage in stages:
             stage.hold()
-        if any(pipeline.stages == 1 for pipeline in pipelines.values()):
-            self.wait()  # The next MMA could never start: it needs this very stage.
+        if any(self._would_stall(pipeline) for pipeline in pipelines.values()):
+            self.wait()
+
+    def _would_stall(self, pipeline: Pipeline) -> bool:
+        """Whether holding a stage could stop a producer that is only a part of this role."""
+        shared = set(pipeline.producer.warp_range) & set(self.role.warp_range)
+        return bool(shared) and pipeline.producer not in pipeline.consumers
 
     def _holding(self) -> dict[int, Pipeline]:
         return trace.once(("held stages", self.role), dict)

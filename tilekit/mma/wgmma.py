@@ -5,10 +5,11 @@ from typing import Any
 
 from cutlass import AddressSpace, Boolean, Int64, Uint32, cute
 
-from tilekit import numeric, ptx, target, warp
-from tilekit.errors import require, require_range
+from tilekit import analysis, numeric, ptx, target, warp
+from tilekit.errors import require, require_constant
 from tilekit.mma.descriptor import SharedOperand
 from tilekit.mma.operands import K_BYTES, register_type, type_names
+from tilekit.sync.pipeline import warps_with_mmas_in_flight
 
 M = 64
 _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
@@ -49,8 +50,9 @@ def wait(pending: int = 0, *results: cute.Tensor) -> None:
     Name the register tensors that are then complete, or the compiler may read them too early.
     """
     _require_warpgroups("wgmma.wait")
-    require_range("wgmma.wait", "pending", pending, 0, 7)
+    require_constant("wgmma.wait", "pending", pending, 0, 7)
     ptx.emit("wgmma.wait_group.sync.aligned", pending)
+    warps_with_mmas_in_flight().difference_update(analysis.Callers().warps)
     for result in results:
         pin(result)
 

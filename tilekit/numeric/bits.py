@@ -35,6 +35,7 @@ def bitcast(value: Any, dtype: type[Numeric]) -> Any:
         isinstance(value, Numeric | cute.TensorSSA) and value.dtype.width > 1,
         f"bitcast: expected a DSL number or vector, not {type(value).__name__}.",
     )
+    require(isinstance(dtype, cutlass.NumericMeta), f"bitcast: {dtype} is not a DSL number type.")
     bits = bit_size(value)
     require(
         bits % dtype.width == 0,

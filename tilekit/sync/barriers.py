@@ -7,11 +7,11 @@ from cutlass import Boolean, Constexpr, Int32, Int64
 from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, checked, ptx, trace, warp
-from tilekit.errors import require
+from tilekit.errors import require, require_type
 from tilekit.roles import Role
 from tilekit.sync.mbarrier import Mbarrier
 
-_IDS = range(16)
+_IDS = range(1, 16)
 
 
 @dataclass(frozen=True, init=False)
@@ -29,6 +29,8 @@ class NamedBarrier:
 
     def __init__(self, *roles: Role) -> None:
         trace.require_kernel("NamedBarrier")
+        for role in roles:
+            require_type("NamedBarrier", "role", role, Role)
         threads, block = sum(role.threads for role in roles), analysis.block_threads()
         require(
             0 < threads <= block,
@@ -57,7 +59,11 @@ class NamedBarrier:
 
 
 def _free_ids() -> list[int]:
-    return sorted(set(_IDS) - _dsl.named_barrier_ids())
+    """In the order to take them: low ids first, since high ones cost occupancy."""
+    callers = analysis.Callers()
+    taken = {value for term in _dsl.named_barrier_ids() for value in callers.values(term)}
+    # An id that is only known at run time is most likely a low one.
+    return sorted(set(_IDS) - taken, reverse=None in taken)
 
 
 def _meet(id: Any, number: int, threads: int, *, wait: bool) -> None:
@@ -76,8 +82,8 @@ def _meet(id: Any, number: int, threads: int, *, wait: bool) -> None:
 
 def barrier(role: Role | None = None) -> None:
     """Wait for all threads of `role`, or of the block, and see their writes. PTX: `bar.sync`."""
-    block = Role.whole_block("barrier")
-    role = role or block
+    block = Role.given("barrier", None)
+    role = Role.given("barrier", role)
     role.require_caller("barrier")
     warp.require_whole("barrier")
     if role.warps == 1:

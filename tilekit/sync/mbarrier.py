@@ -1,5 +1,6 @@
 """Barriers in shared memory that count arrivals and bytes, phase after phase."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ from cutlass import AddressSpace, Boolean, Constexpr, Int32, Int64, cute
 from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, checked, cluster, ptx, target, trace
-from tilekit.errors import require, require_one_of, require_range
+from tilekit.errors import require, require_constant, require_one_of, require_range
 from tilekit.ldst.address import address
 from tilekit.sync import fence
 
@@ -38,12 +39,8 @@ class Mbarrier:
         """
         call = "Mbarrier.allocate"
         trace.require_kernel(call)
-        require_range(call, "count", count, 1, 1024)
-        require(
-            len(analysis.calling_threads()) in (0, analysis.block_threads()),
-            f"Barriers and pipelines are set up by the whole block, but only warps "
-            f"{sorted(analysis.calling_warps())} get here. Move this before the roles part.",
-        )
+        require_constant(call, "count", count, 1, 1024)
+        require_whole_block()
         memory = trace.allocate_shared(f"{count} x mbarrier", _BYTES * count, _BYTES)
         barriers = Mbarrier(memory.toint(), count)
         with _dsl.when(arch.linear_thread_idx() == 0):
@@ -75,6 +72,9 @@ class Mbarrier:
     def __getitem__(self, index: Any) -> "Mbarrier":
         require_range("Mbarrier", "index", index, 0, self.count - 1)
         return replace(self, address=self.address + _BYTES * Int32(index), count=1)
+
+    def __iter__(self) -> Iterator["Mbarrier"]:
+        return (self[i] for i in range(self.count))
 
     def of_pair(self) -> "Mbarrier":
         """The same, for a `tma.load` that both blocks of a pair make and the first waits for."""
@@ -197,3 +197,12 @@ def _publish() -> None:
         if target.SM_90:
             fence.async_proxy()
         arch.sync_threads()
+
+
+def require_whole_block() -> None:
+    callers = analysis.Callers()
+    require(
+        len(callers.threads) in (0, analysis.block_threads()),
+        f"Barriers and pipelines are set up by the whole block, but only warps "
+        f"{sorted(callers.warps)} get here. Move this before the roles part.",
+    )

@@ -7,13 +7,23 @@ import cutlass
 from cutlass import Constexpr, Int32, cute
 
 from tilekit import _dsl, analysis, cluster, ptx, target, trace, warp
-from tilekit.errors import require, require_range
-from tilekit.roles import Role
+from tilekit.errors import require, require_constant
+from tilekit.roles import Role, require_callers
 from tilekit.sync import fence
-from tilekit.sync.mbarrier import Mbarrier
+from tilekit.sync.mbarrier import Mbarrier, require_whole_block
+from tilekit.target import WARPGROUP
 from tilekit.tile import Tile, stage_of
 
 _NOTHING_HELD = -1
+
+
+def _finish_mmas() -> None:
+    ptx.emit("wgmma.wait_group.sync.aligned", 0)
+
+
+def warps_with_mmas_in_flight() -> set[int]:
+    """Those that have started an accumulator's MMAs, in the code so far, and not yet waited."""
+    return trace.once("MMAs in flight", set)
 
 
 class Source(Protocol):
@@ -27,6 +37,8 @@ class Source(Protocol):
 
     @property
     def pair(self) -> bool: ...
+
+    def prefetch(self) -> None: ...
 
 
 @dataclass(frozen=True, init=False)
@@ -62,16 +74,15 @@ class Pipeline:
         consumer: Role | tuple[Role, ...] | None = None,
     ) -> None:
         trace.require_kernel("Pipeline")
-        require(type(stages) is int, "Pipeline: `stages` must be a constant.")
-        require_range("Pipeline", "stages", stages, 1, 64)
+        require_constant("Pipeline", "stages", stages, 1, 64)
         maps = [operand for operand in operands if not isinstance(operand, Tile)]
         require(
             operands and all(hasattr(source, "tile") for source in maps),
             "Pipeline: pass a tma.Map or a Tile for each buffer of a stage.",
         )
-        producer = producer or Role.whole_block("Pipeline")
-        consumer = consumer or Role.whole_block("Pipeline")
-        consumers = consumer if isinstance(consumer, tuple) else (consumer,)
+        producer = Role.given("Pipeline", producer)
+        listed = consumer if isinstance(consumer, tuple | list) else [consumer]
+        consumers = tuple(Role.given("Pipeline", role) for role in listed)
         pair = any(source.pair for source in maps)
         blocks = cluster.size() if pair or any(source.sharers > 1 for source in maps) else 1
         tiles = [operand if isinstance(operand, Tile) else operand.tile for operand in operands]
@@ -81,26 +92,32 @@ class Pipeline:
         frees = sum(role.warps for role in consumers)
         fills, frees = (2 * fills, frees) if pair else (fills, blocks * frees)
         require(not (pair and by_threads), "Pipeline: only TMA can fill the stages of a pair.")
-        vars(self).update(
-            buffers=tuple(tile.allocate(stages) for tile in tiles),
-            full=Mbarrier.allocate(fills, stages, publish=False),
-            empty=Mbarrier.allocate(frees, stages),
-            # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
-            head=trace.cell(0, 1),
-            tail=trace.cell(0, 0),
-            held=trace.cell(_NOTHING_HELD),
-            stages=stages,
-            producer=producer,
-            consumers=consumers,
-            blocks=blocks,
-            pair=pair,
-            filled_by_threads=by_threads,
-        )
+        vars(self).update(stages=stages, producer=producer, consumers=consumers)
+        vars(self).update(blocks=blocks, pair=pair, filled_by_threads=by_threads)
+
+        def set_up() -> None:
+            with _dsl.when(warp.index() == producer.first_warp):
+                for source in maps:
+                    source.prefetch()
+            vars(self).update(
+                buffers=tuple(tile.allocate(stages) for tile in tiles),
+                full=Mbarrier.allocate(fills, stages, publish=False),
+                empty=Mbarrier.allocate(frees, stages),
+                # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
+                head=trace.cell(0, 1),
+                tail=trace.cell(0, 0),
+                held=trace.cell(_NOTHING_HELD),
+            )
+
+        require_whole_block()
+        trace.at_entry(object(), set_up)  # From there, an MMA or the exit can always reach it.
 
     def acquire(self) -> "FreeStage":
         """Wait until the next stage is free. Every warp of the producer calls."""
         self.producer.require_caller("Pipeline.acquire")
         index, parity = self._advance(self.head)
+        if self.producer in self.consumers:
+            self._release_if_held(index)
         shared = self.blocks > 1
         self.empty[index].wait(
             parity, scope="cluster" if shared else "cta", relaxed=shared, name="a free stage"
@@ -113,15 +130,21 @@ class Pipeline:
         """Wait until the next stage is full. Every warp of the consumers calls."""
         self.require_consumer("Pipeline.wait")
         index, parity = self._advance(self.tail)
+        self._release_if_held(index)
         self.full[index].wait(parity, scope="cluster" if self.pair else "cta", name="a full stage")
         if self.filled_by_threads and target.SM_90:
             fence.async_proxy()  # An MMA or a TMA store may read what the threads wrote.
         return FullStage(self, index, self._tiles(index))
 
     def require_consumer(self, call: str) -> None:
-        callers = analysis.calling_warps()
-        present = [role for role in self.consumers if callers.intersection(role.warp_range)]
-        (present or self.consumers)[0].require_caller(call)
+        require_callers(call, *self.consumers)
+
+    def _release_if_held(self, index: Int32) -> None:
+        """The caller is about to wait for a stage. If its own MMA holds that one, let it go."""
+        if target.WGMMA and all(role.warps % WARPGROUP == 0 for role in self.consumers):
+            with _dsl.when((self.held[0] != _NOTHING_HELD) & (self.held[0] == index)):
+                _finish_mmas()
+                self.release_held()
 
     def await_releases_at_exit(self) -> None:
         """Keep the block until every stage is free: no barrier waits for `tcgen05.commit`."""
@@ -131,7 +154,7 @@ class Pipeline:
                 for _ in range(self.stages):
                     self.acquire()
 
-        trace.once(("drained", id(self.held)), lambda: trace.at_exit(drain))
+        trace.once(("drained", id(self)), lambda: trace.at_exit(drain))
 
     def release_held(self) -> None:
         """Release the stage that an MMA was reading, if there is one. The MMA has finished."""
@@ -149,7 +172,6 @@ class Pipeline:
         # A release at cluster scope would also wait for this thread's global stores.
         if after_reads:
             ptx.emit("fence.release.sync_restrict::shared::cta.cluster")
-        warp.require_whole("Stage.release")
         free.arrive(warp.lane() < self.blocks, peer=warp.lane(), relaxed=True)
 
     def _advance(self, cursor: cute.Tensor) -> tuple[Int32, Int32]:
@@ -167,7 +189,7 @@ class Pipeline:
 class FreeStage:
     """The producer's turn at a stage: fill `tiles`, then `commit`."""
 
-    pipeline: Pipeline
+    pipeline: Constexpr[Pipeline]
     index: Int32
     tiles: tuple[cute.Tensor, ...]
 
@@ -181,6 +203,7 @@ class FreeStage:
         """Hand the stage over, as soon as the copies issued for it land. Every warp calls."""
         self.pipeline.producer.require_caller("Stage.commit")
         if self.pipeline.filled_by_threads:
+            warp.require_whole("Stage.commit")
             self.barrier.arrive_after_copies()
         warp.sync()
         pair = self.pipeline.pair
@@ -191,13 +214,20 @@ class FreeStage:
 class FullStage:
     """A consumer's turn at a stage: read `tiles`, then `release`, or let an MMA release it."""
 
-    pipeline: Pipeline
+    pipeline: Constexpr[Pipeline]
     index: Int32
     tiles: tuple[cute.Tensor, ...]
 
     def release(self) -> None:
         """Give the stage back once this warp's reads of it are done. Every warp calls."""
         self.pipeline.require_consumer("Stage.release")
+        warp.require_whole("Stage.release")
+        if analysis.Callers().warps & warps_with_mmas_in_flight():
+            require(
+                target.WGMMA,
+                "Stage.release: an MMA may still be reading the stage. Pass it as `release=stage`.",
+            )
+            _finish_mmas()
         if target.SM_90:
             fence.async_proxy()  # Or a refill by TMA could overtake a load still under way.
         warp.sync()

@@ -10,16 +10,10 @@ from tilekit.target import WARP, WARPGROUP
 _REGISTER_FILE = 65536
 
 
-def registers_at_launch(call: str) -> int:
-    """The registers that each thread starts with, in a kernel that changes that number."""
-    blocks = _dsl.launch_shape()[2]
-    require(
-        blocks > 0,
-        f"{call}: ptxas ignores register budgets unless the launch sets `min_blocks_per_mp`. "
-        "Set it, or launch the kernel with `team.launch`.",
-    )
+def registers_at_launch() -> int:
+    """The most registers that each thread can start with, as it does if the kernel has budgets."""
     threads = -(-analysis.block_threads() // (WARP * WARPGROUP)) * WARP * WARPGROUP
-    return min(256, _REGISTER_FILE // (blocks * threads) // 8 * 8)
+    return min(256, _REGISTER_FILE // (max(_dsl.launch_shape()[2], 1) * threads) // 8 * 8)
 
 
 def set_registers(count: int, *, previous: int | None = None) -> None:
@@ -32,13 +26,18 @@ def set_registers(count: int, *, previous: int | None = None) -> None:
     warp.require_warpgroups(call)
     target.REGISTER_BUDGETS.require(call)
     require_budget(call, count)
-    at_launch = registers_at_launch(call)
-    others = analysis.block_threads() // (WARP * WARPGROUP) - 1
-    most = at_launch + others * (at_launch - 24)
     require(
-        count <= most,
-        f"{call}: {count} registers could never be granted. The block has at most {most} for one "
-        "warpgroup.",
+        _dsl.launch_shape()[2] > 0,
+        "ptxas ignores register budgets unless the launch sets `min_blocks_per_mp`. "
+        "Set it, or launch the kernel with `team.launch`.",
+    )
+    at_launch, callers = registers_at_launch(), analysis.Callers()
+    groups = analysis.block_threads() // (WARP * WARPGROUP)
+    growing = len(callers.warps) // WARPGROUP if callers.exact else 1
+    require(
+        growing * count + (groups - growing) * 24 <= groups * at_launch,
+        f"{call}: {count} registers for {growing} of the {groups} warpgroups could never be "
+        f"granted, since the block has {groups * at_launch} to share out.",
     )
     if count > (previous or at_launch):
         arch.setmaxregister_increase(count)

@@ -10,9 +10,10 @@ from types import CellType
 from typing import Any
 
 import cutlass
+from cutlass import cute
 
 from tilekit import analysis, target, trace, warp
-from tilekit.errors import require
+from tilekit.errors import require, require_before_launch, require_constant, require_type
 from tilekit.roles import Role
 from tilekit.sync.registers import registers_at_launch, set_registers
 from tilekit.target import WARP, WARPGROUP
@@ -39,6 +40,7 @@ class Team:
             require(
                 not hasattr(Team, name), f"Team: `{name}` is taken. Give the role another name."
             )
+            require_type("Team", name, role, Role)
             first = _round_up(end) if role.warps >= WARPGROUP or role.registers != budget else end
             self._roles[name] = replace(role, first_warp=first, name=name)
             end, budget = first + role.warps, role.registers
@@ -69,6 +71,15 @@ class Team:
         """Launch `kernel(arguments)` with this team as its block. `options` go to the DSL."""
         trace.require_launcher("Team.launch")
         shape = (*(cluster if isinstance(cluster, tuple) else (cluster,)), 1, 1)[:3]
+        require_constant("Team.launch", "cluster", math.prod(shape), 1, 16)
+        for axis, (blocks, size) in enumerate(zip(cute.wrap(grid), shape, strict=False)):
+            if size > 1:
+                message = (
+                    f"Team.launch: axis {axis} of the grid has {{}} blocks, which is not a multiple"
+                )
+                require_before_launch(
+                    blocks // size * size == blocks, f"{message} of the cluster's {size}.", blocks
+                )
         if math.prod(shape) > 1:
             target.SM_90.require("A cluster")
             options["cluster"] = shape
@@ -82,14 +93,14 @@ class Team:
         """
         threads = math.prod(trace.block_shape("Team.run"))
         require(
-            bodies.keys() == self._roles.keys(),
-            f"Team.run: pass one function for each of {', '.join(self._roles)}; "
+            bodies.keys() == self._roles.keys() and all(map(callable, bodies.values())),
+            f"Team.run: pass one function, not its result, for each of {', '.join(self._roles)}; "
             f"got {', '.join(bodies) or 'none'}.",
         )
         require(
-            threads == self.threads == len(analysis.calling_threads()),
+            threads == self.threads == len(analysis.Callers().threads),
             f"Team.run: the team has {self.threads} threads, but "
-            f"{len(analysis.calling_threads())} get here. Launch it with `team.launch`, "
+            f"{len(analysis.Callers().threads)} get here. Launch it with `team.launch`, "
             "and call `run` outside any condition on the thread.",
         )
         # Roles with one budget share a branch: a warpgroup must run one and the same setmaxnreg.
@@ -112,7 +123,7 @@ class Team:
         )
 
     def _check_budgets(self, sections: list[list[Role]]) -> None:
-        initial, groups = registers_at_launch("Team.run"), _round_up(self._warps) // WARPGROUP
+        initial, groups = registers_at_launch(), _round_up(self._warps) // WARPGROUP
         total = sum(
             (roles[0].registers or initial)
             * (_round_up(roles[-1].warp_range.stop) - roles[0].first_warp)

@@ -7,7 +7,7 @@ from typing import Any
 
 from cutlass import Int32, Int64, Numeric, cute
 
-from tilekit import analysis, checked, cluster, ptx, target, trace, warp
+from tilekit import _dsl, analysis, checked, cluster, ptx, target, trace, warp
 from tilekit.errors import require, require_range
 from tilekit.ldst.address import Space, address, ensure_aligned
 from tilekit.ldst.hints import L2, l2_hint
@@ -23,6 +23,7 @@ def _size(call: str, nbytes: Any, limit: int | None = None) -> Int32:
     trace.require_kernel(call)
     target.SM_90.require(call)
     require_range(call, "nbytes", nbytes, 0, limit or target.shared_capacity())
+    warp.require_uniform(call, nbytes)
     rule = f"{call} moves a multiple of {GRANULE} bytes"
     require(
         not analysis.never_multiple(nbytes, GRANULE),
@@ -33,8 +34,14 @@ def _size(call: str, nbytes: Any, limit: int | None = None) -> Int32:
     return Int32(nbytes)
 
 
-def _at(call: str, pointer: Any, space: Space) -> ptx.At:
+def _at(call: str, pointer: Any, space: Space, swizzle: int = 0) -> ptx.At:
     number = address(call, pointer, space, GRANULE)
+    require(
+        _dsl.swizzle_of(pointer)[0] == swizzle,
+        f"{call} moves bytes in order, so a swizzle on one side would scramble them. "
+        "Give the tile `swizzle=0`, or use a tma.Map.",
+    )
+    warp.require_uniform(call, pointer)
     ensure_aligned(call, number, GRANULE)
     return ptx.At(number)
 
@@ -104,8 +111,12 @@ def send_bytes(
     until then.
     """
     call = "tma.send_bytes"
-    size, here = _size(call, nbytes), _at(call, source, "shared")
-    local = _at(call, destination, "shared").address, Mbarrier.given(call, barrier).address
+    size, swizzle = (
+        _size(call, nbytes),
+        _dsl.swizzle_of(source)[0] if isinstance(source, cute.Pointer) else 0,
+    )
+    here = _at(call, source, "shared", swizzle)
+    local = _at(call, destination, "shared", swizzle).address, Mbarrier.given(call, barrier).address
     there, arrived = (ptx.At(cluster.peer_address(call, number, peer)) for number in local)
     fence.async_proxy()
     warp.sync()

@@ -6,7 +6,7 @@ import cutlass
 from cutlass import Numeric
 
 from tilekit import ptx, target, trace, warp
-from tilekit.errors import require, require_one_of, require_range
+from tilekit.errors import require, require_constant, require_one_of
 from tilekit.ldst import atomic
 
 Reduction = Literal["add", "min", "max", "and", "or", "xor"]
@@ -41,7 +41,6 @@ def wait_stores(pending: int = 0, *, written: bool = False) -> None:
     """
     trace.require_kernel("tma.wait_stores")
     target.SM_90.require("tma.wait_stores")
-    require(type(pending) is int, "tma.wait_stores: `pending` must be a constant.")
-    require_range("tma.wait_stores", "pending", pending, 0, 63)
+    require_constant("tma.wait_stores", "pending", pending, 0, 63)
     ptx.emit(ptx.opcode("cp.async.bulk.wait_group", not written and "read"), pending)
     warp.sync()

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cutlass
 from cutlass import Constexpr, Int32, Int64, cute
 
 from tilekit import _dsl, analysis, trace
-from tilekit.errors import require, require_range
+from tilekit.errors import require, require_constant
 from tilekit.fragment.fragment import BAND, Fragment, write_shared
 from tilekit.ldst.hints import L2
 from tilekit.roles import Role
@@ -41,8 +41,8 @@ class Outbox:
     ) -> None:
         trace.require_kernel("tma.Outbox")
         require(isinstance(map, Map), f"tma.Outbox: expected a tma.Map, not {type(map).__name__}.")
-        require_range("tma.Outbox", "stages", stages, 1, 64)
-        role = role or Role.whole_block("tma.Outbox")
+        require_constant("tma.Outbox", "stages", stages, 1, 64)
+        role = Role.given("tma.Outbox", role)
         vars(self).update(
             map=map,
             buffers=map.tile.allocate(stages * (role.warps if per_warp else 1)),
@@ -60,8 +60,9 @@ class Outbox:
 
         The whole role calls, or with `per_warp` any of its warps.
         """
-        if not self.per_warp:
-            self.role.require_caller("tma.Outbox")
+        (replace(self.role, name="senders") if self.per_warp else self.role).require_caller(
+            "tma.Outbox"
+        )
         stage = self.next_stage[0]
         self.next_stage[0] = Int32(cutlass.select_(stage == self.stages - 1, Int32(0), stage + 1))
         tile = stage_of(

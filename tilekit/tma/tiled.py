@@ -11,7 +11,7 @@ from cutlass import Int16, Int32, Int64, cute
 from cutlass.cute import arch
 
 from tilekit import _dsl, checked, cluster, ptx, trace, warp
-from tilekit.errors import require
+from tilekit.errors import require, require_type
 from tilekit.ldst import atomic
 from tilekit.ldst.hints import L2, l2_hint
 from tilekit.sync import fence
@@ -30,6 +30,7 @@ def _require_box(call: str, box: Any) -> None:
         f"{call}: expected a tile of a map, such as `a[m, k]` or `a.at(row, column)`, "
         f"not {type(box).__name__}.",
     )
+    warp.require_uniform(call, *box.origin)
 
 
 def _copies(box: Box, share: Any = 0, shares: int = 1) -> Iterator[tuple[Any, ...]]:
@@ -110,6 +111,7 @@ def fill(pipeline: Pipeline, *boxes: Box, l2: L2 | Int64 | None = None) -> None:
 
     Every warp of the producer calls, and the first one issues.
     """
+    require_type("tma.fill", "pipeline", pipeline, Pipeline)
     require(
         len(boxes) == len(pipeline.buffers),
         f"tma.fill: a stage has {len(pipeline.buffers)} tiles, but got {len(boxes)} to load. "

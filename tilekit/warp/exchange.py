@@ -77,6 +77,7 @@ def reduce(value: Any, op: Reduction = "add", width: int = WARP) -> Any:
     require_whole(call)
     require_one_of(call, "op", op, _OPERATORS)
     require_one_of(call, "width", width, (1, 2, 4, 8, 16, 32))
+    require(not isinstance(value, cute.TensorSSA), f"{call} takes one number from each lane.")
     value, bitwise = cutlass.as_numeric(value), op in ("and", "or", "xor")
     dtype = value.dtype
     require(

@@ -24,7 +24,7 @@ def lane() -> Int32:
 
 
 def _lanes_calling() -> Counter[int]:
-    return Counter(thread // WARP for thread in analysis.calling_threads())
+    return Counter(thread // WARP for thread in analysis.Callers().threads)
 
 
 def called_by_one_lane() -> bool:
@@ -44,15 +44,39 @@ def require_whole(call: str, alternative: str = "") -> None:
         )
 
 
+def require_warpgroups(call: str) -> None:
+    """Refuse a call that provably only a part of a warpgroup makes."""
+    require_whole(call)
+    warps = analysis.Callers().warps
+    require(
+        all(w // WARPGROUP * WARPGROUP + i in warps for w in warps for i in range(WARPGROUP)),
+        f"{call} needs whole warpgroups, four warps from a multiple of four, "
+        f"but is called from warps {sorted(warps)}.",
+    )
+
+
+def require_uniform(call: str, *values: Any) -> None:
+    """Refuse integers or pointers that provably differ between lanes, where one lane's count."""
+    callers = analysis.Callers()
+    require(
+        not any(callers.must_vary(_dsl.term(value)) for value in values),
+        f"{call} makes one copy for the warp, but its lanes pass different places or sizes. "
+        "Loop over the copies instead.",
+    )
+
+
 def elect(call: str = "warp.elect") -> Any:
     """True in one thread of each calling warp, the same one every time. PTX: `elect.sync`.
 
     Under a condition that already picks one thread, such as `thread_idx == 0`, it is that one.
+    Under one that depends on both the lane and run-time data, it is the first that is active.
     """
     trace.require_kernel(call)
     if called_by_one_lane():
         return True
     require_whole(call, ", or from one thread of it")
+    if analysis.Callers().may_diverge:
+        return arch.activemask() & arch.lanemask_lt() == 0
     return _dsl.elect() if target.SM_90 else lane() == 0
 
 
@@ -63,17 +87,7 @@ def elected(call: str = "warp.elected") -> AbstractContextManager[None]:
 
 def sync() -> None:
     """Wait for the warp's other threads, and see their writes. PTX: `bar.warp.sync`."""
+    trace.require_kernel("warp.sync")
     if not called_by_one_lane():
         require_whole("warp.sync")
-        arch.sync_warp()
-
-
-def require_warpgroups(call: str) -> None:
-    """Refuse a call that provably only a part of a warpgroup makes."""
-    require_whole(call)
-    warps = analysis.calling_warps()
-    require(
-        all(w // WARPGROUP * WARPGROUP + i in warps for w in warps for i in range(WARPGROUP)),
-        f"{call} needs whole warpgroups, four warps from a multiple of four, "
-        f"but is called from warps {sorted(warps)}.",
-    )
+        arch.sync_warp(arch.activemask() if analysis.Callers().may_diverge else -1)

@@ -34,7 +34,7 @@ CONDITIONS = {
 def test_callers(name):
     condition, expected = CONDITIONS[name]
     found = []
-    record = lambda: found.append(analysis.Callers().threads)  # noqa: E731
+    record = lambda: found.append(analysis.callers().threads)  # noqa: E731
 
     @program(block=128)
     @cute.kernel

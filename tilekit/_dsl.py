@@ -312,10 +312,10 @@ def _describe(kind: Any, op: Any, operand: Callable[[int], Term]) -> Term:
     return Term("opaque", (8 * kind.alignment if hasattr(kind, "alignment") else 1, *sources))
 
 
-def conditions() -> list[tuple[Term, bool]]:
+def branches() -> list[tuple[Any, bool]]:
     """The run-time conditions around the code being traced, each with the value it has here."""
     return [
-        (term(block.owner.operands[0]), block == block.owner.regions[0].blocks[0])
+        (ir.Value(block.owner.operands[0]), block == block.owner.regions[0].blocks[0])
         for block in _enclosing_blocks()
         if block.owner.operation.name == "scf.if"
     ]

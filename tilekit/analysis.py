@@ -6,10 +6,10 @@ Where nothing can be proved, the answers err on the side of the user's code bein
 import math
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
-from tilekit import _dsl
+from tilekit import _dsl, trace
 from tilekit._dsl import Term
 from tilekit.target import WARP
 
@@ -41,7 +41,7 @@ class Callers:
     thread's position and constants rules out no thread.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, branches: list[tuple[Any, bool]]) -> None:
         block = _dsl.launch_shape()[0]
         x, y, z = block or _LARGEST_BLOCK
         self._all = range(x * y * z)
@@ -55,11 +55,11 @@ class Callers:
             }
         self.values = cache(self._values)
         self.may_vary = cache(self._may_vary)
-        conditions = _dsl.conditions()
+        conditions = [(_dsl.term(value), outcome) for value, outcome in branches]
         self.threads = set(self._all).intersection(*(self._where(*each) for each in conditions))
         self._open = [term for term, _ in conditions if not self._is_known(term)]
 
-    @property
+    @cached_property
     def warps(self) -> set[int]:
         return {thread // WARP for thread in self.threads}
 
@@ -127,6 +127,11 @@ class Callers:
         )
 
 
+def callers() -> Callers:
+    branches = _dsl.branches()
+    return trace.once(("callers", *branches), lambda: Callers(branches))
+
+
 def block_threads() -> int:
     """The number of threads in the block, or the most it can be if it is dynamic."""
     return math.prod(_dsl.launch_shape()[0] or _LARGEST_BLOCK)
@@ -134,7 +139,7 @@ def block_threads() -> int:
 
 def unreachable() -> bool:
     """Whether no thread gets here, so that long code need not be traced."""
-    return not Callers().threads
+    return not callers().threads
 
 
 def congruence(value: Any) -> tuple[int, int]:

@@ -62,7 +62,7 @@ class Role:
 
     def active(self) -> Boolean | bool:
         """Whether the calling thread belongs to this role: a constant, if that is known."""
-        callers = analysis.Callers().warps
+        callers = analysis.callers().warps
         if callers.isdisjoint(self.warp_range) or callers.issubset(self.warp_range):
             return not callers.isdisjoint(self.warp_range)
         return (warp.index() >= self.first_warp) & (warp.index() < self.warp_range.stop)
@@ -82,7 +82,7 @@ class Role:
 
 def require_callers(call: str, *roles: Role) -> None:
     """Refuse a call that provably is not made by warps of these roles."""
-    callers, owners = analysis.Callers(), " and ".join(map(str, roles))
+    callers, owners = analysis.callers(), " and ".join(map(str, roles))
     warps, members = callers.warps, {warp for role in roles for warp in role.warp_range}
     require(
         WARP * (max(members) + 1) <= analysis.block_threads(),

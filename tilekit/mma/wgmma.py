@@ -52,7 +52,7 @@ def wait(pending: int = 0, *results: cute.Tensor) -> None:
     _require_warpgroups("wgmma.wait")
     require_constant("wgmma.wait", "pending", pending, 0, 7)
     ptx.emit("wgmma.wait_group.sync.aligned", pending)
-    warps_with_mmas_in_flight().difference_update(analysis.Callers().warps)
+    warps_with_mmas_in_flight().difference_update(analysis.callers().warps)
     for result in results:
         pin(result)
 

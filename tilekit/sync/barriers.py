@@ -60,7 +60,7 @@ class NamedBarrier:
 
 def _free_ids() -> list[int]:
     """In the order to take them: low ids first, since high ones cost occupancy."""
-    callers = analysis.Callers()
+    callers = analysis.callers()
     taken = {value for term in _dsl.named_barrier_ids() for value in callers.values(term)}
     # An id that is only known at run time is most likely a low one.
     return sorted(set(_IDS) - taken, reverse=None in taken)

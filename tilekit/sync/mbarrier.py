@@ -200,7 +200,7 @@ def _publish() -> None:
 
 
 def require_whole_block() -> None:
-    callers = analysis.Callers()
+    callers = analysis.callers()
     require(
         len(callers.threads) in (0, analysis.block_threads()),
         f"Barriers and pipelines are set up by the whole block, but only warps "

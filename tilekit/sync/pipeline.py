@@ -222,7 +222,7 @@ class FullStage:
         """Give the stage back once this warp's reads of it are done. Every warp calls."""
         self.pipeline.require_consumer("Stage.release")
         warp.require_whole("Stage.release")
-        if analysis.Callers().warps & warps_with_mmas_in_flight():
+        if analysis.callers().warps & warps_with_mmas_in_flight():
             require(
                 target.WGMMA,
                 "Stage.release: an MMA may still be reading the stage. Pass it as `release=stage`.",

@@ -31,7 +31,7 @@ def set_registers(count: int, *, previous: int | None = None) -> None:
         "ptxas ignores register budgets unless the launch sets `min_blocks_per_mp`. "
         "Set it, or launch the kernel with `team.launch`.",
     )
-    at_launch, callers = registers_at_launch(), analysis.Callers()
+    at_launch, callers = registers_at_launch(), analysis.callers()
     groups = analysis.block_threads() // (WARP * WARPGROUP)
     growing = len(callers.warps) // WARPGROUP if callers.exact else 1
     require(

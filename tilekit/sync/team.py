@@ -98,9 +98,9 @@ class Team:
             f"got {', '.join(bodies) or 'none'}.",
         )
         require(
-            threads == self.threads == len(analysis.Callers().threads),
+            threads == self.threads == len(analysis.callers().threads),
             f"Team.run: the team has {self.threads} threads, but "
-            f"{len(analysis.Callers().threads)} get here. Launch it with `team.launch`, "
+            f"{len(analysis.callers().threads)} get here. Launch it with `team.launch`, "
             "and call `run` outside any condition on the thread.",
         )
         # Roles with one budget share a branch: a warpgroup must run one and the same setmaxnreg.

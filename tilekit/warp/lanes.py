@@ -24,7 +24,7 @@ def lane() -> Int32:
 
 
 def _lanes_calling() -> Counter[int]:
-    return Counter(thread // WARP for thread in analysis.Callers().threads)
+    return Counter(thread // WARP for thread in analysis.callers().threads)
 
 
 def called_by_one_lane() -> bool:
@@ -47,7 +47,7 @@ def require_whole(call: str, alternative: str = "") -> None:
 def require_warpgroups(call: str) -> None:
     """Refuse a call that provably only a part of a warpgroup makes."""
     require_whole(call)
-    warps = analysis.Callers().warps
+    warps = analysis.callers().warps
     require(
         all(w // WARPGROUP * WARPGROUP + i in warps for w in warps for i in range(WARPGROUP)),
         f"{call} needs whole warpgroups, four warps from a multiple of four, "
@@ -57,7 +57,7 @@ def require_warpgroups(call: str) -> None:
 
 def require_uniform(call: str, *values: Any) -> None:
     """Refuse integers or pointers that provably differ between lanes, where one lane's count."""
-    callers = analysis.Callers()
+    callers = analysis.callers()
     require(
         not any(callers.must_vary(_dsl.term(value)) for value in values),
         f"{call} makes one copy for the warp, but its lanes pass different places or sizes. "
@@ -75,7 +75,7 @@ def elect(call: str = "warp.elect") -> Any:
     if called_by_one_lane():
         return True
     require_whole(call, ", or from one thread of it")
-    if analysis.Callers().may_diverge:
+    if analysis.callers().may_diverge:
         return arch.activemask() & arch.lanemask_lt() == 0
     return _dsl.elect() if target.SM_90 else lane() == 0
 
@@ -90,4 +90,4 @@ def sync() -> None:
     trace.require_kernel("warp.sync")
     if not called_by_one_lane():
         require_whole("warp.sync")
-        arch.sync_warp(arch.activemask() if analysis.Callers().may_diverge else -1)
+        arch.sync_warp(arch.activemask() if analysis.callers().may_diverge else -1)

@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -136,7 +137,7 @@ def test_unaligned_operands_are_refused(message, view):
 @pytest.mark.parametrize(
     ("message", "change"),
     [
-        ("on one GPU", lambda x: x),
+        ("`a` is on cpu, but must be on a GPU", lambda x: x),
         ("must be a matrix", lambda x: x[None]),
         ("must be bfloat16 or float16", lambda x: x.float()),
         ("Convert one of them", lambda x: x.half()),
@@ -160,3 +161,111 @@ def test_no_spill_no_serialised_wgmma_and_both_budgets(kind):
     assert len(matching(report.instructions, "USETMAXREG")) == 2
     assert matching(report.instructions, "HGMMA.64x256x16")
     assert matching(report.instructions, "UTMALDG.2D.MULTICAST")
+
+
+OUTPUTS = {
+    "rows": lambda buffer, m, n: buffer[8 : 8 + m, 8 : 8 + n],
+    "columns": lambda buffer, m, n: buffer[8 : 8 + n, 8 : 8 + m].T,
+    "odd start": lambda buffer, m, n: buffer[1 : 1 + m, 1 : 1 + n],
+    "odd pitch": lambda buffer, m, n: buffer.as_strided((m, n), (1023, 1), 8),
+    "every other": lambda buffer, m, n: buffer[:m, : 2 * n : 2],
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("view", OUTPUTS.values(), ids=OUTPUTS)
+def test_out_can_be_a_view_and_nothing_around_it_is_touched(view):
+    for m, n, k in (264, 472, 72), (131, 470, 64), (1, 1, 8), (9, 17, 0), (0, 8, 8):
+        a, b = operand(m, k), operand(k, n, transposed=True, seed=1)
+        buffer, expected = zeros(2, 512, 1024, dtype=BF16) + 99
+        out = view(buffer, m, n)
+        assert ops.matmul(a, b, out=out) is out
+        view(expected, m, n).copy_(a.double() @ b.double())
+        assert_equal(buffer, expected)
+
+
+@pytest.mark.gpu
+def test_axes_of_one_element_can_have_any_stride():
+    require_gpu()
+    for m, n, k in (1, 8, 5), (5, 8, 1), (1, 1, 1), (1, 1, 7):
+        a, b = integers(m, k, dtype=BF16), integers(k, n, dtype=BF16, seed=1)
+        assert_product(ops.matmul(a, b), a, b)
+
+
+@pytest.mark.gpu
+def test_out_is_checked_on_every_call_and_its_version_counts():
+    b, wide = operand(64, 64), operand(64, 192)
+    a, out = wide[:, :64], wide[:, 64:128]
+    version = out._version
+    assert_product(ops.matmul(a, b, out=out), a, b)
+    assert out._version == version + 1
+    for overlapping in a, wide[:, 56:120]:
+        with refused("`out` shares memory with `a`"):
+            ops.matmul(a, b, out=overlapping)
+    with refused("no backward, but `out`"):
+        ops.matmul(a, b, out=out.detach().requires_grad_())
+    with refused("no backward, but `a`"):
+        ops.matmul(a.detach().requires_grad_(), b, out=out)
+    with refused("`out` is on cpu"):
+        ops.matmul(a, b, out=out.cpu())
+    with torch.inference_mode():
+        made_there = ops.matmul(a, b, out=ops.matmul(a, b))
+    with refused("made in inference mode"):
+        ops.matmul(a, b, out=made_there)
+
+
+@pytest.mark.gpu
+def test_a_new_thread_whose_first_cuda_call_is_the_product():
+    a, b, c = operand(64, 64), operand(64, 64, seed=1), zeros(64, 64, dtype=BF16)
+    ops.matmul(a, b, out=c).zero_()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ops.matmul, a, b, out=c).result()
+    assert_product(c, a, b)
+
+
+@pytest.mark.gpu
+def test_opcheck():
+    a, b = operand(40, 64), operand(64, 24)
+    results = torch.library.opcheck(torch.ops.tilekit.matmul, (a, b, zeros(40, 24, dtype=BF16)))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_one_compiled_graph_for_every_size(mode):
+    def model(x, w):
+        y = x.new_zeros(x.shape[0], 80)
+        ops.matmul(ops.matmul(-x, w).clamp(-2, 2), w.T, out=y[:, 8:72])
+        return y
+
+    torch.compiler.reset()
+    compiled, w = torch.compile(model, fullgraph=True, dynamic=True, mode=mode), operand(64, 32)
+    w = w.contiguous()
+    for step, m in enumerate([40, 40, 40, 300, 40]):
+        x = operand(m, 64, seed=step).contiguous()
+        with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
+            y = compiled(x, w)
+        assert_product(y[:, 8:72], (-x @ w).clamp(-2, 2), w.T)
+        assert not y[:, :8].any() and not y[:, 72:].any()
+
+
+def test_torch_traces_the_op_and_finds_that_it_has_no_backward():
+    def model(x, w):
+        return ops.matmul(x, w.T)
+
+    class Model(torch.nn.Module):
+        forward = staticmethod(model)
+
+    x = torch.zeros(8, 8, dtype=BF16)
+    for strict in True, False:
+        assert "tilekit.matmul" in str(torch.export.export(Model(), (x, x + 1), strict=strict))
+    with pytest.raises(Exception, match="no backward"):
+        torch.compile(model, fullgraph=True, backend="aot_eager")(x.requires_grad_(), x)
+
+
+def test_an_out_of_the_wrong_type_is_refused():
+    x = torch.zeros(8, 8, dtype=BF16)
+    with refused(r"`out` has shape \(4, 8\), but the product has \(8, 8\)"):
+        ops.matmul(x, x, out=x[:4])
+    with refused("`out` is torch.float16"):
+        ops.matmul(x, x, out=x.half())

@@ -1,0 +1,89 @@
+"""The time that the host spends on a call, and on a kernel's first call in a process."""
+
+import importlib.util
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+
+import torch
+
+from benchmarks.results import AGAIN, Row
+from examples.torch_function import scale
+from tilekit import ops
+from tilekit.debug import timing
+from tilekit.runtime import binary
+
+FIRST_CALLS = """
+import time, torch
+from tilekit import ops
+a = torch.ones(128, 128, dtype=torch.bfloat16, device="cuda")
+torch.cuda.synchronize()
+for b in a.T, a:
+    start = time.perf_counter()
+    c = ops.matmul(a, b)
+    torch.cuda.synchronize()
+    print(time.perf_counter() - start)
+assert (c == 128).all()
+"""
+
+
+def compare(case, function, peers, rounds=21):
+    """One row for each of `peers`, a dict of functions, all timed in interleaved rounds."""
+    candidates = {case: function, **peers, **{(name, AGAIN): f for name, f in peers.items()}}
+    times = {name: [] for name in candidates}
+    for _ in range(rounds):
+        for name, candidate in candidates.items():
+            times[name].append(timing.host_seconds(candidate, rounds=3))
+    seconds = {name: statistics.median(taken) for name, taken in times.items()}
+    for name in peers:
+        noise = seconds[name] / seconds[name, AGAIN]
+        group = f"Host time against {name}"
+        yield Row(group, case, name, "calls/ms", 1e-3, seconds[case], seconds[name], noise)
+
+
+def bare(variant):
+    """The compiled launcher itself, with nothing of tilekit's in front of it."""
+    return binary.load(variant.compile().code)
+
+
+def products():
+    a, b, c = torch.ones(3, 64, 64, dtype=torch.bfloat16, device="cuda")
+    b = b.T
+    torch.testing.assert_close(ops.matmul(a, b, out=c), a @ b)
+    peers = {"torch.mm": lambda: torch.mm(a, b, out=c)}
+    if importlib.util.find_spec("quack"):
+        from quack.gemm_interface import gemm
+
+        torch.testing.assert_close(gemm(a, b, out=c.zero_(), tuned=False), a @ b)
+        peers["QuACK"] = lambda: gemm(a, b, out=c, tuned=False)
+    yield from compare("matmul(a, b)", lambda: ops.matmul(a, b), {"torch.mm": lambda: a.mm(b)})
+    yield from compare("matmul(a, b, out=c)", lambda: ops.matmul(a, b, out=c), peers)
+
+
+def decorated():
+    x, y = torch.ones(2, 1024, device="cuda")
+    scale(x, y, 2.0)
+    torch.testing.assert_close(y, 2 * x)
+    kernel = bare(scale.variant(x, y, 2.0))
+    peers = {"bare TVM-FFI": lambda: kernel(x, y, 2.0)}
+    yield from compare("scale(x, y, 2.0)", lambda: scale(x, y, 2.0), peers)
+
+
+def first_calls():
+    """Two GEMM kernels in a process with an empty cache, and then in a second process."""
+    with tempfile.TemporaryDirectory() as folder:
+        command, env = (
+            [sys.executable, "-c", FIRST_CALLS],
+            os.environ | {"TILEKIT_CACHE_DIR": folder},
+        )
+        cold, warm = (map(float, subprocess.check_output(command, env=env).split()) for _ in "12")
+    for case, seconds, compiling in zip(("first kernel", "next kernel"), warm, cold, strict=True):
+        yield Row("First call from the cache", case, "cold", "calls/min", 60, seconds, compiling, 1)
+
+
+def run():
+    yield from products()
+    yield from decorated()
+    yield from first_calls()

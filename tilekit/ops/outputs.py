@@ -1,0 +1,77 @@
+"""The rules for an `out` tensor, which every op shares."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy
+import torch
+
+from tilekit.errors import UsageError
+from tilekit.runtime import _torch
+from tilekit.runtime.arguments import span
+
+
+def writer(
+    call: str, launch: Callable[..., None], out: torch.Tensor, **inputs: torch.Tensor
+) -> Callable[..., torch.Tensor]:
+    """`launch(*inputs, out)` for tensors laid out like these, as torch runs its own `out=` ops.
+
+    The result refuses an `out` that overlaps an input, counts a new version of it, and returns it.
+    """
+    _check_writable(call, out)
+    length = span(out)
+    reach = [(index, -span(tensor)) for index, tensor in enumerate(inputs.values())]
+    names = list(inputs)
+
+    def write(*tensors: torch.Tensor) -> torch.Tensor:
+        out = tensors[-1]
+        start = out.data_ptr()
+        for index, before in reach:
+            if before < tensors[index].data_ptr() - start < length and _overlap(
+                tensors[index], out
+            ):
+                raise UsageError(
+                    f"{call}: `out` shares memory with `{names[index]}`, which would be "
+                    "overwritten while it is read. Pass another `out`, or none."
+                )
+        launch(*tensors)
+        _torch.increment_versions((out,))
+        return out
+
+    return write
+
+
+def _check_writable(call: str, out: torch.Tensor) -> None:
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise UsageError(
+            f"{call}: `out` was made in inference mode, and cannot be written outside it. "
+            "Pass a `.clone()` of it."
+        )
+    covered = 0
+    for stride, size in sorted(zip(out.stride(), out.shape, strict=True)):
+        if size > 1 and stride <= covered and out.numel():
+            raise UsageError(
+                f"{call}: `out` has shape {tuple(out.shape)} and strides {out.stride()}, so its "
+                "rows overlap. Pass a tensor with memory for each element."
+            )
+        covered += stride * (size - 1)
+
+
+def _overlap(*tensors: torch.Tensor) -> bool:
+    """Whether two tensors share a byte. Slices of one buffer can interleave and still not."""
+    if not all(tensor.numel() for tensor in tensors):
+        return False
+    first, second = (
+        numpy.asarray(SimpleNamespace(__array_interface__=_interface(tensor))) for tensor in tensors
+    )
+    return numpy.shares_memory(first, second)  # It solves for the addresses, and reads nothing.
+
+
+def _interface(tensor: torch.Tensor) -> dict[str, object]:
+    return {
+        "version": 3,
+        "data": (tensor.data_ptr(), True),
+        "typestr": f"|V{tensor.itemsize}",
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+    }

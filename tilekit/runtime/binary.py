@@ -1,0 +1,75 @@
+"""A launcher as the bytes of an object file: compiling to them, and calling them."""
+
+import ctypes
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tvm_ffi
+from cutlass import cute
+
+from tilekit.errors import UsageError
+from tilekit.runtime import _dsl_additions, build, cache
+
+_SYMBOL = "launch"
+
+tvm_ffi.register_error(UsageError.__name__, UsageError)  # Launchers raise it by its name.
+
+
+class _AlreadyCompiled(BaseException):
+    """Ends a compilation after the trace. The DSL would wrap an `Exception` in one of its own."""
+
+
+def compile(specimen: tuple[Any, ...], arch: str, options: str, context: str) -> tuple[bytes, bool]:
+    """Trace a launcher, and compile it unless the cache has the code for that very trace.
+
+    `context` is a key for all else that decides the code. Also returns whether it can be cached.
+    """
+    key = cached = None
+
+    def look_up(dsl: object, module: Any, name: str) -> None:
+        nonlocal key, cached
+        if "link-lib" not in options and (trace := _dsl_additions.serialised(module)):
+            key = cache.key_of(context, trace)
+            if cached := cache.read(key):
+                raise _AlreadyCompiled
+
+    launcher, *values = specimen
+    given = list(zip(inspect.signature(launcher).parameters.values(), values, strict=True))
+    args = [value for p, value in given if p.kind != p.KEYWORD_ONLY]
+    kwargs = {p.name: value for p, value in given if p.kind == p.KEYWORD_ONLY}
+    settings = {"trace_finalize_hooks": look_up, **_dsl_additions.EXPORT_ONLY}
+    try:
+        compiled = build.compile(launcher, *args, arch=arch, options=options, **kwargs, **settings)
+    except _AlreadyCompiled:
+        assert cached
+        return cached, True
+    with _file_in_memory() as path, _dsl_additions.compile_lock:
+        # The machines that share a home folder may have different processors.
+        compiled.export_to_c(path, _SYMBOL, host_cpu="generic")
+        with open(path, "rb") as file:
+            code = file.read()
+    if key:
+        cache.write(key, code)
+    return code, key is not None
+
+
+@functools.cache  # Never unloaded, since a CUDA graph may still hold its kernels.
+def load(code: bytes) -> Callable[..., Any]:
+    with _file_in_memory() as path:
+        with open(path, "wb") as file:
+            file.write(code)
+        return cute.runtime.load_module(path, enable_tvm_ffi=True)[_SYMBOL]
+
+
+@contextmanager
+def _file_in_memory() -> Iterator[str]:
+    """The DSL exports to and loads from paths, and no disk may be writable."""
+    descriptor = ctypes.CDLL(None).memfd_create(b"tilekit", 0)  # Conda's `os` lacks it.
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)

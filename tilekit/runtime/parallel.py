@@ -1,0 +1,46 @@
+"""Compiling several kernels at once. The DSL holds a global lock, so each needs a process."""
+
+import multiprocessing
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+
+from tilekit.runtime import _dsl_additions
+from tilekit.runtime.functions import Variant
+
+_inherited: list[Variant] = []
+
+
+def compile_all(variants: Iterable[Variant], *, workers: int | None = None) -> None:
+    """Compile those of `function.variant(...)` that are not cached yet, by default on all cores."""
+    for variant in try_all(list(variants), workers):
+        variant.compile()  # If its worker failed, this raises the error, with its traceback.
+
+
+def try_all(variants: Sequence[Variant], workers: int | None = None) -> Iterator[Variant]:
+    """Yield each variant once a worker has compiled it, has failed to, or is not worth starting."""
+    missing = [variant for variant in variants if not variant.lookup()]
+    workers = min(workers or len(os.sched_getaffinity(0)), len(missing))
+    if workers < 2 or multiprocessing.current_process().daemon:
+        yield from variants
+        return
+    # Forked workers import nothing, and inherit closures, which could not be pickled.
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(workers, fork, _inherit, (missing,)) as pool:
+        with _dsl_additions.compile_lock:  # No other thread is tracing as they fork.
+            results = pool.map(_trace, range(len(missing)))
+        for variant in variants:
+            if variant in missing and (code := next(results)):
+                variant.keep(code)
+            yield variant
+
+
+def _inherit(variants: list[Variant]) -> None:
+    _inherited[:] = variants
+
+
+def _trace(index: int) -> bytes | None:
+    try:
+        return _inherited[index].trace()
+    except Exception:
+        return None

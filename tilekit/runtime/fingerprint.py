@@ -13,6 +13,7 @@ import linecache
 import platform
 import sys
 import types
+import typing
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -146,6 +147,8 @@ class Fingerprint:
             self._visit_function(value)
         elif isinstance(value, types.CodeType):
             self._visit_code(value)
+        elif (origin := typing.get_origin(value)) and origin is not value:
+            self._visit((origin, typing.get_args(value)))
         elif isinstance(value, type):
             self._visit_class(value)
         elif type(value) in (dict, types.MappingProxyType):

@@ -13,7 +13,7 @@ from tilekit.errors import UsageError
 from tilekit.runtime import arguments, binary, build, cache, parameters
 from tilekit.runtime.constants import token
 from tilekit.runtime.fingerprint import Fingerprint, installation
-from tilekit.runtime.plans import CHECK_SETTINGS, Launch, Outdated, planned, with_signature
+from tilekit.runtime.plans import CHECK_SETTINGS, Bindable, Launch, Outdated
 
 _STREAM = "stream"
 _MAX_VARIANTS = 1024
@@ -25,7 +25,7 @@ class Compiled(NamedTuple):
     """Whether all that the launcher captured still has the value that it was traced with."""
 
 
-class Function:
+class Function(Bindable):
     """What `runtime.function` makes of a launcher. `launcher` is the original."""
 
     def __init__(
@@ -39,10 +39,7 @@ class Function:
         names = self.__signature__.parameters
         parameters.require_among(self.__name__, "`aligned_ends`", aligned_ends, names)
         self._compiled: dict[Hashable, Compiled] = {}
-        self._call = planned(with_signature(self.bind, self.__name__, self.__signature__))
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        self._call(*args, **kwargs)
+        super().__init__()
 
     def variant(self, /, *args: Any, arch: str | None = None, **kwargs: Any) -> "Variant":
         """The kernel that a call with such arguments needs. Tensors can be on any device."""
@@ -128,7 +125,7 @@ class Variant:
             installation(), self.arch, self.function.options, self.kinds, mode, settings
         )
 
-    def _token(self) -> Hashable:
+    def _token(self) -> tuple[Any, ...]:
         constants = map(token, self.constants.values())
         return self.arch, _check_settings(), *self.kinds.values(), *constants
 

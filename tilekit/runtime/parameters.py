@@ -54,5 +54,7 @@ def scalar_type(declared: Any) -> type | None:
     if declared in SCALARS:
         return declared
     if isinstance(declared, type) and issubclass(declared, Numeric):
-        return bool if declared is cutlass.Boolean else float if issubclass(declared, Float) else int
+        return (
+            bool if declared is cutlass.Boolean else float if issubclass(declared, Float) else int
+        )
     return None

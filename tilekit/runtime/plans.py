@@ -1,7 +1,9 @@
 """Check the arguments and choose a kernel once for each kind of call, and then only launch."""
 
+import abc
 import functools
 import inspect
+import operator
 import os
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -81,7 +83,7 @@ def planned(
             return f"{x} if _type({x}) is _int else _token({x})"
         if x not in tensors:
             return f"_type({x})"
-        bucket = f"{x}.nbytes * {ALIGNMENT} + {x}.data_ptr() % {ALIGNMENT}"
+        bucket = f"{x}.nbytes * {ALIGNMENT} + ({x}.data_ptr() & {ALIGNMENT - 1})"
         return f"{bucket} if (_plain_{x} := _type({x}) in _PLAIN) else _type({x})"
 
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in signature.parameters.values()]
@@ -115,10 +117,17 @@ def planned(
     return call
 
 
-def with_signature(
-    function: Callable[..., Any], name: str, signature: inspect.Signature
-) -> Callable[..., Any]:
-    """A function of `**arguments`, under the name and the parameters that callers see."""
-    named: Any = functools.partial(function)
-    named.__name__, named.__signature__ = name, signature
-    return named
+class Bindable(abc.ABC):
+    """An object with a name and a signature, whose calls are planned by its `bind`."""
+
+    __name__: str
+    __signature__: inspect.Signature
+    __call__: Any = property(operator.attrgetter("_call"))  # A method would add a Python frame.
+
+    def __init__(self) -> None:
+        planner: Any = functools.partial(self.bind)
+        planner.__name__, planner.__signature__ = self.__name__, self.__signature__
+        self._call = planned(planner)
+
+    @abc.abstractmethod
+    def bind(self, /, *args: Any, **kwargs: Any) -> Launch: ...

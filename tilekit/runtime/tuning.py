@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from tilekit.errors import UsageError
 from tilekit.runtime import arguments, cache, parallel, parameters
 from tilekit.runtime.functions import Function, Variant
-from tilekit.runtime.plans import Launch, planned, with_signature
+from tilekit.runtime.plans import Bindable, Launch
 
 Config = Mapping[str, Any]
 
@@ -19,7 +19,7 @@ _ROUNDS = 15
 _LINE = 128  # Bytes. A copy keeps its place within a cache line.
 
 
-class Tuned:
+class Tuned(Bindable):
     """What `runtime.autotune` gives: the function, less the parameters that it chooses."""
 
     def __init__(
@@ -40,10 +40,7 @@ class Tuned:
         parameters.require_among("autotune", "what the configurations set", chosen, constants)
         self.__signature__ = parameters.without(function.__signature__, chosen)
         self._choices: dict[str, int] = {}
-        self._call = planned(with_signature(self.bind, self.__name__, self.__signature__))
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        self._call(*args, **kwargs)
+        super().__init__()
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Launch:
         """`Function.bind`, with the best configuration."""

@@ -1,11 +1,13 @@
 """The time that the host spends on a call, and on a kernel's first call in a process."""
 
 import importlib.util
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 
 import torch
 
@@ -20,6 +22,7 @@ import time, torch
 from tilekit import ops
 a = torch.ones(128, 128, dtype=torch.bfloat16, device="cuda")
 torch.cuda.synchronize()
+print(flush=True)
 for b in a.T, a:
     start = time.perf_counter()
     c = ops.matmul(a, b)
@@ -70,16 +73,44 @@ def decorated():
     peers = {"bare TVM-FFI": lambda: kernel(x, y, 2.0)}
     yield from compare("scale(x, y, 2.0)", lambda: scale(x, y, 2.0), peers)
 
+    def in_turn(function):
+        pairs = itertools.cycle([(x, y), (x[:512], y[:512])])
+        return lambda: function(*next(pairs), 2.0)
+
+    yield from compare("two sizes in turn", in_turn(scale), {"bare TVM-FFI": in_turn(kernel)})
+
+
+def start(folder):
+    """A process that makes the first calls of two GEMM kernels, with this cache folder."""
+    env = os.environ | {"TILEKIT_CACHE_DIR": folder}
+    return subprocess.Popen([sys.executable, "-c", FIRST_CALLS], env=env, stdout=subprocess.PIPE)
+
+
+def finish(process):
+    """The seconds that each of its calls took, provided that its result was right."""
+    output, _ = process.communicate()
+    assert process.returncode == 0, "A process failed, or its product was wrong."
+    return [float(seconds) for seconds in output.split()]
+
 
 def first_calls():
-    """Two GEMM kernels in a process with an empty cache, and then in a second process."""
     with tempfile.TemporaryDirectory() as folder:
-        command, env = (
-            [sys.executable, "-c", FIRST_CALLS],
-            os.environ | {"TILEKIT_CACHE_DIR": folder},
-        )
-        cold, warm = (map(float, subprocess.check_output(command, env=env).split()) for _ in "12")
-    for case, seconds, compiling in zip(("first kernel", "next kernel"), warm, cold, strict=True):
+        cold, warm = finish(start(folder)), finish(start(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        crowd = [start(folder) for _ in range(8)]
+        for process in crowd[:3]:
+            process.stdout.readline()  # Its imports are done.
+            time.sleep(cold[0] / 2)
+            process.kill()
+            process.communicate()
+        for process in crowd[3:]:
+            finish(process)
+        after = finish(start(folder))
+    for case, seconds, compiling in [
+        ("first kernel", warm[0], cold[0]),
+        ("next kernel", warm[1], cold[1]),
+        ("after 8 cold processes, 3 killed", after[0], cold[0]),
+    ]:
         yield Row("First call from the cache", case, "cold", "calls/min", 60, seconds, compiling, 1)
 
 

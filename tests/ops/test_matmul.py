@@ -129,9 +129,10 @@ def test_parameters_work_where_no_gradient_is_recorded():
     ],
 )
 def test_unaligned_operands_are_refused(message, view):
-    b = operand(64, 64)
+    b, x = operand(64, 64), zeros(64, 128, dtype=BF16)
+    ops.matmul(x.view(128, 64)[:64], b)
     with refused(message):
-        ops.matmul(view(zeros(64, 128, dtype=BF16)), b)
+        ops.matmul(view(x), b)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,7 @@ OUTPUTS = {
     "rows": lambda buffer, m, n: buffer[8 : 8 + m, 8 : 8 + n],
     "columns": lambda buffer, m, n: buffer[8 : 8 + n, 8 : 8 + m].T,
     "odd start": lambda buffer, m, n: buffer[1 : 1 + m, 1 : 1 + n],
-    "odd pitch": lambda buffer, m, n: buffer.as_strided((m, n), (1023, 1), 8),
+    "odd pitch": lambda buffer, m, n: buffer.flatten()[8:].as_strided((m, n), (1023, 1)),
     "every other": lambda buffer, m, n: buffer[:m, : 2 * n : 2],
 }
 

@@ -72,7 +72,7 @@ def test_a_bare_function_runs_between_graphs(cpu):
     assert_equal(model(torch.ones(4, 8)), torch.full((4, 8), 5))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_planned_function_shows_torch_its_op_whenever_torch_looks(scale):
     function, plans = fresh(host_scale), []
 

@@ -73,6 +73,7 @@ def a_class(value):
         lambda n: (math.sin, math.cos)[n - 1],
         lambda n: (1, 1.0)[n - 1],
         lambda n: cutlass.Float32(n),
+        lambda n: fresh(lambda stream: n),
         range,
     ],
 )

@@ -1,6 +1,7 @@
 import itertools
 import threading
 from dataclasses import dataclass
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -37,6 +38,19 @@ def test_any_layout_in_any_order(cpu):
         y = torch.zeros(x.shape)
         scale(x, y, 2.0)
         assert_equal(y, 2 * x)
+
+
+def test_the_choice_of_kernel_does_not_depend_on_the_call_before(cpu):
+    @runtime.function
+    @cute.jit
+    def describe(y, extra, stream):
+        y[0] = Float32(y.iterator.alignment + 100 * (extra is None))
+
+    buffer = ones(8)
+    cases = [(0, None, 116), (1, None, 104), (0, 1.0, 16), (0, buffer, 16), (1, buffer[1:], 4)]
+    for start, extra, expected in itertools.chain(*itertools.product(cases, repeat=2)):
+        describe(buffer[start : start + 4], extra)
+        assert buffer[start] == expected
 
 
 def test_keywords_defaults_none_and_dtypes(cpu):
@@ -220,8 +234,10 @@ def test_a_cpu_tensor_and_a_launcher_without_a_stream_are_refused():
 
 
 def test_tensors_on_two_gpus_are_refused():
-    with torch._subclasses.FakeTensorMode():
-        named = {"x": torch.empty(1, device="cuda:0"), "y": torch.empty(1, device="cuda:1")}
+    named = {
+        name: Mock(torch.Tensor, device=torch.device("cuda", index))
+        for index, name in enumerate("xy")
+    }
     with refused("`x` is on cuda:0 and `y` on cuda:1"):
         runtime.arguments.target_of("axpy", named)
 

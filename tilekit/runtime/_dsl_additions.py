@@ -5,10 +5,14 @@ import re
 from types import CodeType, FunctionType
 from typing import Any
 
+from cutlass.base_dsl.common import DSLCudaRuntimeError
 from cutlass.base_dsl.dsl_lock import dsl_lock
 
 compile_lock = dsl_lock
 """Held by whichever thread is tracing or compiling."""
+
+CudaError = DSLCudaRuntimeError
+"""What a launcher raises when CUDA refuses its launch."""
 
 EXPORT_ONLY = {"no_jit_engine": True}
 """Arguments of `cute.compile` for a result that is exported and never called."""

@@ -12,6 +12,8 @@ below_autograd = _C._AutoDispatchBelowAutograd
 without_dynamo = torch._disable_dynamo  # Unlike the public one, it does not import Dynamo.
 dispatch_modes = _C._len_torch_dispatch_stack
 increment_versions = _C._increment_version  # The public one takes twice as long.
+FORWARD_LEVEL = "_forward_ad._current_level"
+"""Source code for what `in_forward_mode` reads, where a call would cost too much."""
 
 
 def matcher(*tensors: torch.Tensor) -> Callable[..., bool]:

@@ -96,7 +96,7 @@ def kind_of(call: str, parameter: inspect.Parameter, value: object, ends: bool =
         return SCALARS.get(declared, declared)
     wanted = "a torch.Tensor" if declared else "a torch.Tensor, a number or None"
     raise UsageError(
-        f"{call}: `{name}` is {described(value)}, but must be "
+        f"{call}: `{name}` is {_described(value)}, but must be "
         + (
             f"a Python {scalar.__name__}. Convert it."
             if scalar
@@ -111,7 +111,7 @@ def stand_in(kind: Kind) -> Any:
     return None if kind is None else kind(0)
 
 
-def described(value: object) -> str:
+def _described(value: object) -> str:
     return "a tensor" if isinstance(value, torch.Tensor) else f"{value!r:.60}"
 
 

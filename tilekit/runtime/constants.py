@@ -36,7 +36,10 @@ def token(value: Any, depth: int = 6) -> Any:
     if kind is tuple or kind is list:
         parts = value
     elif kind is types.FunctionType and not value.__dict__:
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        try:
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        except ValueError:  # It captures a name that has no value yet.
+            return _Identity(value)
         parts = value.__defaults__, value.__kwdefaults__, *cells
         kind = value.__code__, id(value.__globals__)  # type: ignore[assignment]
     elif kind is dict:

@@ -25,6 +25,7 @@ import tvm_ffi
 
 from tilekit.runtime import _dsl_additions
 from tilekit.runtime.cache import key_of
+from tilekit.runtime.plans import Bindable
 
 _PACKAGE = Path(__file__).parent.parent
 _PINNED = {
@@ -162,6 +163,8 @@ class Fingerprint:
             self._visit(frozenset(value))
         elif isinstance(value, types.MethodType | staticmethod | classmethod):
             self._visit((value.__func__, getattr(value, "__self__", None)))
+        elif isinstance(value, Bindable) and hasattr(value, "launcher"):
+            self._visit(value.launcher)
         elif isinstance(value, property):
             self._visit((value.fget, value.fset))
         elif isinstance(value, functools.cached_property):

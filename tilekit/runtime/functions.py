@@ -8,6 +8,9 @@ from collections.abc import Callable, Collection, Hashable
 from functools import cached_property
 from typing import Any, NamedTuple, overload
 
+import torch
+from cuda.bindings import driver
+
 from tilekit import checked
 from tilekit.errors import UsageError
 from tilekit.runtime import arguments, binary, build, cache, parameters
@@ -58,9 +61,11 @@ class Function(Bindable):
         variant = Variant(self, named, None)
         arguments.refuse_gradients(call, named)
         variant.arch = arguments.target_of(call, named)
-        if not any(tensor.numel() for tensor in arguments.tensors_in(named).values()):
+        tensors = arguments.tensors_in(named)
+        if not any(tensor.numel() for tensor in tensors.values()):
             return lambda *_: None  # There is nothing to write, and CUDA refuses an empty grid.
         code, unchanged = variant.compile()
+        _ensure_context(next(iter(tensors.values())))
         kernel, names = binary.load(code), list(variant.kinds)
 
         def launch(*values: Any) -> None:
@@ -184,6 +189,14 @@ def function(
     return decorate(launcher) if launcher else decorate
 
 
+def _ensure_context(tensor: torch.Tensor) -> None:
+    """A new thread has no CUDA context, and making a tensor map without one aborts the process."""
+    gpu = tensor.get_device()
+    # For a GPU that is not the current one, the launcher sets the device, and so a context.
+    if gpu >= 0 and not int(driver.cuCtxGetCurrent()[1]) and gpu == torch.cuda.current_device():
+        driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(gpu)[1])
+
+
 def _check_settings() -> tuple[str | None, ...]:
     return tuple(map(os.environ.get, CHECK_SETTINGS))
 
@@ -205,11 +218,14 @@ def _parameters(call: str, launcher: Callable[..., None]) -> inspect.Signature:
 
 
 def _in_our_words(error: Exception, call: str, values: dict[str, Any]) -> Exception:
-    """TVM-FFI checks what a plan cannot, such as the range of an integer. Name the argument."""
-    if found := re.search(r"argument #(\d+) when calling: `.*`, (expected .*)", str(error)):
-        name, value = list(values.items())[int(found[1])]
-        return UsageError(
-            f"{call}: `{name}` is {arguments.described(value)}, but is {found[2]}. "
-            "Pass another value, or annotate it with a wider type."
-        )
-    return error
+    """TVM-FFI checks what a plan does not: alignment, and the range of an integer."""
+    found = re.search(r"argument #(\d+) when calling: `.*`, (expected .*)", str(error))
+    if not found:
+        return error
+    name, value = list(values.items())[int(found[1])]
+    if isinstance(value, torch.Tensor):
+        return Outdated(f"{call}: `{name}` is unlike the tensor that was bound: {found[2]}.")
+    return UsageError(
+        f"{call}: `{name}` is {value!r:.60}, but is {found[2]}. "
+        "Pass another value, or annotate it with a wider type."
+    )

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
@@ -27,7 +28,9 @@ def try_all(variants: Sequence[Variant], workers: int | None = None) -> Iterator
     # Forked workers import nothing, and inherit closures, which could not be pickled.
     fork = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(workers, fork, _inherit, (missing,)) as pool:
-        with _dsl_additions.compile_lock:  # No other thread is tracing as they fork.
+        # A fork is unsafe while another thread holds a lock that the workers need: this one.
+        with _dsl_additions.compile_lock, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
             results = pool.map(_trace, range(len(missing)))
         for variant in variants:
             if variant in missing and (code := next(results)):

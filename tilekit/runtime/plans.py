@@ -5,6 +5,7 @@ import functools
 import inspect
 import operator
 import os
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -17,24 +18,38 @@ from tilekit.runtime.constants import token
 from tilekit.runtime.parameters import declared_type, is_constant, scalar_type
 
 Launch = Callable[..., Any]
+Shortcut = tuple[Any, Any, Any]
+"""A context, a test of the tensors, and what to launch if a call has both."""
 
 CHECK_SETTINGS = ("TILEKIT_CHECK", "TILEKIT_CHECK_SECONDS")
 _PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _NO_TENSOR = torch.empty(0, device="cpu")
+_NO_SHORTCUT: Shortcut = None, None, None
 _MAX_PLANS = 4096
 
 # A loop over the arguments would take longer than the launch, so each signature gets its own code.
-# The key only finds the candidates. `matches` then compares the tensors in full.
+#
+# The latest plan is tried without reading any address. That is sound because it was made for
+# aligned tensors, and a kernel that counts on alignment refuses others before it launches.
+# Failing that, the key finds a few candidates, and `_matches` compares the tensors in full.
 _DISPATCH = """
 def call{signature}:
     if _is_compiling():
         return _traced({by_name})
+    _context = ({context})
+    _seen, _matches, _launch = _plans.latest
+    if _context == _seen and _matches({tensors_or_none}):
+        try:
+            return _launch({run_time})
+        except _Outdated:
+            pass
     try:
-        _key = ({key})
-    except (RuntimeError, ValueError):  # A tensor has no memory, or a captured name no value.
+        _key = (_context, {buckets})
+    except RuntimeError:  # A tensor has no memory.
         _key = None
-    for _matches, _launch in _plans.get(_key, ()):
-        if _matches({tensors}) and not _in_forward_mode():
+    for _matches, _launch, _shortcut in _plans.by_key.get(_key, ()):
+        if _matches({plain_tensors}):
+            _plans.latest = _shortcut
             try:
                 return _launch({run_time})
             except _Outdated:
@@ -44,7 +59,29 @@ def call{signature}:
 
 
 class Outdated(UsageError):
-    """Something that a kernel captured has a new value since the kernel was bound."""
+    """A bound kernel does not suit the call, or something that it captured has a new value."""
+
+
+class _Plans(threading.local):
+    """Each thread makes its own, since binding a kernel also gives the thread a CUDA context."""
+
+    def __init__(self) -> None:
+        self.latest = _NO_SHORTCUT
+        self.by_key: dict[Hashable, list[tuple[Callable[..., bool], Launch, Shortcut]]] = {}
+
+    def add(self, key: tuple[Any, ...], values: list[Any], launch: Launch) -> None:
+        if any(isinstance(v, torch.Tensor) and type(v) not in _PLAIN for v in values):
+            return
+        if len(self.by_key) >= _MAX_PLANS:
+            self.by_key.clear()
+        tensors = [value if type(value) in _PLAIN else _NO_TENSOR for value in values]
+        matches = _torch.matcher(*tensors)
+        aligned = (
+            v is None or (type(v) in _PLAIN and v.data_ptr() % ALIGNMENT == 0) for v in values
+        )
+        self.latest = (key[0], matches, launch) if all(aligned) else _NO_SHORTCUT
+        others = [entry for entry in self.by_key.get(key, ()) if not entry[0](*tensors)]
+        self.by_key[key] = [(matches, launch, self.latest), *others[:15]]
 
 
 def planned(
@@ -52,50 +89,47 @@ def planned(
 ) -> Callable[..., Any]:
     """A function with the parameters of `planner`, which runs what `planner` returns.
 
-    `planner` checks its arguments and returns a function of those that are not `Constexpr`, such
-    as `Function.bind` gives. That is kept for all calls that differ only in the values of tensors
-    and scalars and in addresses, 16-byte alignment aside, so `planner` must not look at those.
+    `planner` checks its arguments and returns a function of those that are not `Constexpr`, which
+    calls kernels from `Function.bind`. That is kept for calls that differ only in the values of
+    tensors and scalars, or in addresses that those kernels accept, so it must depend on neither.
 
     `traced` runs instead wherever torch records or intercepts ops, and should call a custom op.
     """
-    signature = inspect.signature(planner, eval_str=True)
-    run_time = [p for p in signature.parameters.values() if not is_constant(p)]
+    signature, plans = inspect.signature(planner, eval_str=True), _Plans()
+    parameters = signature.parameters.values()
+    constants = [p.name for p in parameters if is_constant(p)]
+    run_time = [p for p in parameters if not is_constant(p)]
     tensors = [p.name for p in run_time if not scalar_type(declared_type(p))]
-    plans: dict[Hashable, list[tuple[Callable[..., bool], Launch]]] = {}
 
-    def plan(key: Hashable, arguments: dict[str, Any]) -> Launch:
+    def plan(key: tuple[Any, ...] | None, arguments: dict[str, Any]) -> Launch:
         if traced and _torch.is_intercepted(arguments.values()):
             return lambda *_: traced(**arguments)
         launch = planner(**arguments)
-        values = [arguments[name] for name in tensors]
-        subclass = any(isinstance(v, torch.Tensor) and type(v) not in _PLAIN for v in values)
-        if key is not None and not subclass:
-            if len(plans) >= _MAX_PLANS:
-                plans.clear()
-            guarded = [value if type(value) in _PLAIN else _NO_TENSOR for value in values]
-            others = [entry for entry in plans.get(key, ()) if not entry[0](*guarded)]
-            plans[key] = [(_torch.matcher(*guarded), launch), *others[:15]]
+        if key and not _torch.in_forward_mode():  # No test of ours sees a tangent.
+            plans.add(key, [arguments[name] for name in tensors], launch)
         return launch
 
-    def part_of_key(parameter: inspect.Parameter) -> str:
-        x = parameter.name
-        if is_constant(parameter):
-            return f"{x} if _type({x}) is _int else _token({x})"
-        if x not in tensors:
-            return f"_type({x})"
-        bucket = f"{x}.nbytes * {ALIGNMENT} + ({x}.data_ptr() & {ALIGNMENT - 1})"
-        return f"{bucket} if (_plain_{x} := _type({x}) in _PLAIN) else _type({x})"
+    context = [
+        *(f"_getenv({name.encode()!r})" for name in CHECK_SETTINGS),
+        *("_grad()", _torch.FORWARD_LEVEL, "_modes()" if traced else "0"),
+        *(f"_type({p.name})" for p in run_time if p.name not in tensors),
+        *(f"{x} if _type({x}) is _int else _token({x})" for x in constants),
+    ]
 
-    bare = [p.replace(annotation=p.empty, default=p.empty) for p in signature.parameters.values()]
-    settings = [f"_getenv({name.encode()!r})" for name in CHECK_SETTINGS]
+    def each_tensor(expression: str) -> str:
+        return ", ".join(expression.format(x=name, alignment=ALIGNMENT) for name in tensors)
+
     source = _DISPATCH.format(
-        signature=inspect.Signature(bare),
-        by_name=", ".join(f"{name}={name}" for name in signature.parameters),
-        key=", ".join(
-            [*settings, "_grad()", "_modes()", *map(part_of_key, signature.parameters.values())]
-        ),
-        tensors=", ".join(f"{x} if _plain_{x} else _NO_TENSOR" for x in tensors),
+        signature=inspect.Signature([inspect.Parameter(p.name, p.kind) for p in parameters]),
+        by_name=", ".join(f"{p.name}={p.name}" for p in parameters),
         run_time=", ".join(p.name for p in run_time),
+        context=", ".join(context),
+        tensors_or_none=each_tensor("_NO_TENSOR if {x} is None else {x}"),
+        buckets=each_tensor(
+            "{x}.nbytes * {alignment} + ({x}.data_ptr() & {alignment} - 1) "
+            "if (_plain_{x} := _type({x}) in _PLAIN) else _type({x})"
+        ),
+        plain_tensors=each_tensor("{x} if _plain_{x} else _NO_TENSOR"),
     )
     scope: dict[str, Any] = {
         **{"_type": type, "_int": int, "_dict": dict, "_PLAIN": _PLAIN, "_NO_TENSOR": _NO_TENSOR},
@@ -103,13 +137,13 @@ def planned(
         "_getenv": os.environ._data.get,  # type: ignore[attr-defined]  # `get` takes 1 µs.
         "_grad": torch.is_grad_enabled,
         "_modes": _torch.dispatch_modes,
-        "_in_forward_mode": _torch.in_forward_mode,
+        "_forward_ad": torch.autograd.forward_ad,
         "_is_compiling": torch.compiler.is_dynamo_compiling,
     }
     exec(compile(source, f"<call of {planner.__name__}>", "exec"), scope)
     call = scope["call"]
     scope["_traced"] = traced or _torch.without_dynamo(call)
-    defaults = [p for p in signature.parameters.values() if p.default is not p.empty]
+    defaults = [p for p in parameters if p.default is not p.empty]
     call.__defaults__ = tuple(p.default for p in defaults if p.kind != p.KEYWORD_ONLY)
     call.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind == p.KEYWORD_ONLY}
     call.__name__ = call.__qualname__ = planner.__name__

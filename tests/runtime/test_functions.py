@@ -3,6 +3,7 @@ import threading
 from dataclasses import dataclass
 from unittest.mock import Mock
 
+import cutlass
 import pytest
 import torch
 from cutlass import Constexpr, Float32, Int32, cute
@@ -65,6 +66,18 @@ def test_keywords_defaults_none_and_dtypes(cpu):
     ]:
         scale(x, alpha=3, y=y, **options)
         assert_equal(y, expected * ones())
+
+
+@pytest.mark.parametrize("dtype", runtime.arguments._DTYPES, ids=str)
+def test_every_dtype_reaches_the_launcher(cpu, dtype):
+    @runtime.function
+    @cute.jit
+    def size_of(x, y, stream):
+        y[0] = Float32(x.shape[0] * max(x.element_type.width // 8, 1))
+
+    x, y = torch.empty(5, dtype=dtype), ones(1)
+    size_of(x, y)
+    assert y.item() == x.nbytes
 
 
 def test_new_sizes_and_scalars_compile_nothing(cpu, work):
@@ -207,6 +220,19 @@ def test_no_gradient_is_dropped(cpu):
         scale(ones(), y, 2.0)
         with refused("no backward"):
             scale(forward_ad.make_dual(ones(), ones()), y, 2.0)
+
+
+def test_scalars_are_run_time_values_however_they_are_annotated(cpu, work):
+    @runtime.function
+    @cute.jit
+    def add(y, a: "int", b: float, c: bool, d: cutlass.Int64, e, stream):
+        y[0] = Float32(a) + b + Float32(c) + Float32(d) + Float32(e)
+
+    y = ones(1)
+    for values in (1, 0.5, True, 2, 0.25), (0, 0, False, 2**33, 0.0):
+        add(y, *values)
+        assert y.item() == sum(values)
+    assert work.traced == 1
 
 
 def test_an_integer_that_does_not_fit_is_refused(cpu):

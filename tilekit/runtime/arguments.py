@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import cutlass
 import torch
-from cutlass import Numeric, cute
+from cutlass import cute
 from torch.autograd import forward_ad
 
 from tilekit.errors import UsageError
 from tilekit.runtime import _torch, build
-from tilekit.runtime.parameters import SCALARS, declared_type, is_optional, scalar_type
+from tilekit.runtime.parameters import declared_type, is_optional, scalar_type
 
 ALIGNMENT = 16
 """Bytes. It is what TMA and 128-bit accesses need."""
@@ -35,7 +35,7 @@ _DTYPES = {
     torch.float32: cutlass.Float32,
     torch.float64: cutlass.Float64,
 }
-_NUMBERS = {bool: bool, int: numbers.Integral, float: numbers.Real}
+_NUMBERS: dict[type, type] = {bool: bool, int: numbers.Integral, float: numbers.Real}
 
 
 class TensorKind(NamedTuple):
@@ -77,7 +77,7 @@ class TensorKind(NamedTuple):
         )
 
 
-Kind = TensorKind | type[Numeric] | None
+Kind = TensorKind | type | None
 
 
 def kind_of(call: str, parameter: inspect.Parameter, value: object, ends: bool = False) -> Kind:
@@ -89,30 +89,24 @@ def kind_of(call: str, parameter: inspect.Parameter, value: object, ends: bool =
     if isinstance(value, torch.Tensor) and not scalar:
         _check_tensor(call, name, value)
         return TensorKind.of(value, ends)
-    given = next((kind for kind, abc in _NUMBERS.items() if isinstance(value, abc)), None)
-    if given and declared is None:
-        return SCALARS[given]
-    if given and scalar and list(SCALARS).index(given) <= list(SCALARS).index(scalar):
-        return SCALARS.get(declared, declared)
-    wanted = "a torch.Tensor" if declared else "a torch.Tensor, a number or None"
-    raise UsageError(
-        f"{call}: `{name}` is {_described(value)}, but must be "
-        + (
-            f"a Python {scalar.__name__}. Convert it."
-            if scalar
-            else f"{wanted}. To compile it into the kernel, annotate `{name}` as Constexpr."
-        )
-    )
+    if scalar:
+        if isinstance(value, _NUMBERS[scalar]):
+            return declared
+        rule = f"a Python {scalar.__name__}. Convert it"
+    else:
+        given = [kind for kind, accepted in _NUMBERS.items() if isinstance(value, accepted)]
+        if given and declared is None:
+            return given[0]
+        rule = "a torch.Tensor" if declared else "a torch.Tensor, a number or None"
+        rule += f". To compile it into the kernel, annotate `{name}` as Constexpr"
+    described = "a tensor" if isinstance(value, torch.Tensor) else f"{value!r:.60}"
+    raise UsageError(f"{call}: `{name}` is {described}, but must be {rule}.")
 
 
 def stand_in(kind: Kind) -> Any:
     if isinstance(kind, TensorKind):
         return kind.stand_in()
     return None if kind is None else kind(0)
-
-
-def _described(value: object) -> str:
-    return "a tensor" if isinstance(value, torch.Tensor) else f"{value!r:.60}"
 
 
 def _check_tensor(call: str, name: str, tensor: torch.Tensor) -> None:

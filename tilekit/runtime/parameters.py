@@ -11,9 +11,6 @@ from cutlass import Constexpr, Float, Numeric
 
 from tilekit.errors import UsageError
 
-SCALARS = {bool: cutlass.Boolean, int: cutlass.Int32, float: cutlass.Float32}
-"""Python's scalars, narrowest first, and what each becomes where no annotation says."""
-
 
 def without(signature: inspect.Signature, names: Collection[str]) -> inspect.Signature:
     return signature.replace(
@@ -51,7 +48,7 @@ def declared_type(parameter: inspect.Parameter) -> Any:
 
 def scalar_type(declared: Any) -> type | None:
     """The Python type for a scalar annotation: `float` for `Float32`."""
-    if declared in SCALARS:
+    if declared in (bool, int, float):
         return declared
     if isinstance(declared, type) and issubclass(declared, Numeric):
         return (

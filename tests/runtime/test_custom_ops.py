@@ -53,6 +53,8 @@ def test_a_constant_that_no_schema_can_hold_is_fixed(cpu):
     apply, y = fresh(host_apply), torch.ones(1)
     with refused(r"custom_op\(..., function=value\)"):
         runtime.custom_op("tests::apply", apply, mutates=["y"])
+    with refused("`limit` defaults to inf"):
+        runtime.custom_op("tests::apply", lambda y, limit=torch.inf: None, mutates=["y"])
     with refused("`mutates` is"):
         runtime.custom_op("tests::apply", apply, mutates=["z"], function=abs)
     runtime.custom_op("tests::apply", apply, mutates=["y"], function=lambda x: x + 4)(y)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -94,4 +95,9 @@ def _with_default(entry: str, parameter: inspect.Parameter) -> str:
     default = parameter.default
     if default is parameter.empty:
         return entry
+    if isinstance(default, float) and not math.isfinite(default):
+        raise UsageError(
+            f"custom_op: `{parameter.name}` defaults to {default}, which torch's schemas cannot "
+            f"hold. Remove the default, or fix it with custom_op(..., {parameter.name}=value)."
+        )
     return f"{entry}={json.dumps(default) if isinstance(default, str) else default}"

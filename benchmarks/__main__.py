@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import gemm, on_chip, results, streaming
+from benchmarks import gemm, host, on_chip, results, streaming
 
-SUITES = {"gemm": gemm, "streaming": streaming, "on-chip": on_chip}
+SUITES = {"gemm": gemm, "streaming": streaming, "on-chip": on_chip, "host": host}
 
 
 def main() -> None:

@@ -119,7 +119,7 @@ def compiled(kernel, threads, cluster):
 
     data = cute.runtime.make_fake_compact_tensor(cutlass.Uint8, (2**15,), assumed_align=16)
     sink = cute.runtime.make_fake_compact_tensor(Int32, (1,))
-    return runtime.compile(launcher, data, sink, Int32(0), runtime.current_stream(), arch="sm_90a")
+    return runtime.compile(launcher, data, sink, Int32(0), runtime.current_stream())
 
 
 def rows(group, unit, scale, cases):
@@ -174,4 +174,5 @@ def cases():
 def run():
     shared, products = cases()
     yield from rows("Shared memory", "GB/s", 1e9, shared)
-    yield from rows("Tensor cores", "TFLOP/s", 1e12, products)
+    if runtime.local_arch() == "sm_90a":  # The instructions and the limits are Hopper's.
+        yield from rows("Tensor cores", "TFLOP/s", 1e12, products)

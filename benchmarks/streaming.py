@@ -94,7 +94,7 @@ def compiled(launcher):
     vectors = [
         cute.runtime.make_fake_compact_tensor(Float32, (length,), assumed_align=32) for _ in "xy"
     ]
-    return runtime.compile(launcher, *vectors, runtime.current_stream(), arch="sm_90a")
+    return runtime.compile(launcher, *vectors, runtime.current_stream())
 
 
 def against_ceiling(copies):

@@ -39,6 +39,7 @@ def gemm_kernel(a: tma.Map, b: tma.Map, c: tma.Map, order, epilogue: cutlass.Con
     TEAM.run(load=load, math=math, issue=math)
 
 
+@runtime.function
 @cute.jit
 def gemm(a, b, c, stream, epilogue: cutlass.Constexpr):
     """c = epilogue(a @ b.T)"""
@@ -55,10 +56,7 @@ def relu(x):
 
 
 if __name__ == "__main__":
-    matrices = [runtime.matrix(cutlass.BFloat16) for _ in "abc"]
-    linear_relu = runtime.compile(gemm, *matrices, runtime.current_stream(), relu)
-
     x, w, y = torch.randn(3, 4096, 4096, dtype=torch.bfloat16, device="cuda")
-    linear_relu(x, w, y)
+    gemm(x, w, y, relu)
     torch.testing.assert_close(y, torch.relu(x @ w.T), atol=0.01, rtol=0.01)
     print("y = relu(x @ w.T) agrees with torch")

@@ -19,3 +19,10 @@ def unchecked_unless_run(request, monkeypatch):
     """`TILEKIT_CHECK=1 pytest` runs kernels in checked mode, but leaves the tests of PTX alone."""
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.delenv("TILEKIT_CHECK", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def temporary_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

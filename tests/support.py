@@ -15,8 +15,11 @@ from cutlass import cute
 import tilekit as tk
 from tilekit import debug, runtime
 
-HAS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
-DEVICE = "cuda" if HAS_HOPPER else "cpu"
+LOCAL_ARCH = runtime.local_arch() if torch.cuda.is_available() else ""
+HAS_GPU = LOCAL_ARCH.startswith(("sm_90", "sm_10", "sm_11"))
+ARCH = LOCAL_ARCH if HAS_GPU else "sm_90a"
+"""What the kernels that run are compiled for."""
+DEVICE = "cuda" if HAS_GPU else "cpu"
 ROOT = Path(__file__).parent.parent
 
 DTYPES = {
@@ -34,9 +37,12 @@ DTYPES = {
 }
 
 
+hopper_only = pytest.mark.skipif(ARCH != "sm_90a", reason="WGMMA needs a Hopper GPU")
+
+
 def require_gpu():
-    if not HAS_HOPPER:
-        pytest.skip("needs a Hopper GPU")
+    if not HAS_GPU:
+        pytest.skip("needs a Hopper or Blackwell GPU")
 
 
 def zeros(*shape, dtype=torch.int32):
@@ -109,9 +115,9 @@ class Program:
 
     def compile(self, *args):
         """A function that runs the kernel. Without a GPU, the test ends once it has compiled."""
-        compiled = runtime.compile(self.launcher, *self._stand_ins(args), arch="sm_90a")
-        if not HAS_HOPPER:
-            pytest.skip("compiled, but running it needs a Hopper GPU")
+        compiled = runtime.compile(self.launcher, *self._stand_ins(args), arch=ARCH)
+        if not HAS_GPU:
+            pytest.skip("compiled, but running it needs a Hopper or Blackwell GPU")
         return lambda *args: compiled(args)
 
     def run(self, *args):

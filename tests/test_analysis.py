@@ -65,6 +65,7 @@ def test_a_full_warp_is_assumed_only_if_no_condition_may_split_it(condition, ele
     ] == [election]
 
 
+@pytest.mark.filterwarnings("ignore:.*static loop")
 def test_a_long_chain_of_offsets_is_followed_only_so_far():
     @program()
     @cute.kernel

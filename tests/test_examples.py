@@ -5,7 +5,7 @@ import cutlass
 import pytest
 
 from examples import gemm
-from tests.support import HAS_HOPPER, ROOT, python, require_gpu
+from tests.support import HAS_GPU, ROOT, python, require_gpu
 from tilekit import debug, runtime
 
 
@@ -17,7 +17,9 @@ def test_the_gemm_example_has_at_most_60_lines_of_code():
 
 def test_the_gemm_example_compiles_cleanly():
     matrices = [runtime.matrix(cutlass.Float16) for _ in "abc"]
-    report = debug.report(gemm.gemm, *matrices, runtime.current_stream(), gemm.relu, arch="sm_90a")
+    report = debug.report(
+        gemm.gemm.launcher, *matrices, runtime.current_stream(), gemm.relu, arch="sm_90a"
+    )
     assert (report.spill_bytes, report.notices) == (0, ())
 
 
@@ -32,5 +34,8 @@ def test_examples_run(path):
 def test_the_demo_runs_or_says_why_not():
     result = python("-m", "tilekit", "demo")
     assert result.returncode == 0, result.stderr
-    on_gpu, without = ["exact", "cuBLAS"], ["no Hopper GPU", "registers", "shared memory", "HGMMA"]
-    assert all(word in result.stdout for word in (on_gpu if HAS_HOPPER else without))
+    on_gpu, without = (
+        ["exact", "cuBLAS"],
+        ["No Hopper or Blackwell GPU", "registers", "shared memory", "HGMMA"],
+    )
+    assert all(word in result.stdout for word in (on_gpu if HAS_GPU else without))

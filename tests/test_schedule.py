@@ -2,7 +2,7 @@ import pytest
 from cutlass import Int32, cute
 
 import tilekit as tk
-from tests.support import assert_equal, refused, require_gpu, stand_in, zeros
+from tests.support import ARCH, assert_equal, refused, require_gpu, stand_in, zeros
 from tilekit import runtime
 
 
@@ -26,7 +26,7 @@ def visitor(cluster, launched_cluster=None, **options):
 @pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, None), (2, 16, None), (4, 12, 8)])
 def test_every_tile_is_visited_once(cluster, band, blocks):
     arguments = stand_in(zeros(64, 64)), Int32(0), Int32(0), runtime.current_stream()
-    run = runtime.compile(visitor(cluster, band=band, blocks=blocks), *arguments, arch="sm_90a")
+    run = runtime.compile(visitor(cluster, band=band, blocks=blocks), *arguments, arch=ARCH)
     require_gpu()
     for rows, columns in (0, 5), (5, 0), (1, 1), (7, 3), (16, 64), (61, 37):
         visits, expected = zeros(64, 64), zeros(64, 64)

@@ -3,8 +3,9 @@
 import argparse
 
 import torch
+from cutlass import Arch
 
-from tilekit import UsageError, debug, ops, runtime
+from tilekit import UsageError, debug, ops, runtime, target
 from tilekit.debug import timing
 from tilekit.ops import products
 
@@ -33,12 +34,14 @@ def run_demo() -> None:
 
 
 def demo(arch: str | None) -> None:
-    if arch is None and torch.cuda.is_available() and runtime.local_arch() == _HOPPER:
+    local = torch.cuda.is_available() and Arch[runtime.local_arch()]
+    if arch is None and local and target.WGMMA_OR_UMMA.present_on(local):
         run_demo()
         return
     if arch is None:
-        print(f"There is no Hopper GPU here, so the GEMM is compiled for {_HOPPER} and not run.\n")
-    print(debug.report(*products.specimen(), arch=arch or _HOPPER))
+        print(f"No Hopper or Blackwell GPU is here, so the GEMM is only compiled, for {_HOPPER}.\n")
+    arch = arch or _HOPPER
+    print(debug.report(*products.specimen(arch=arch), arch=arch))
 
 
 def main() -> None:
@@ -47,7 +50,12 @@ def main() -> None:
     command = commands.add_parser(
         "demo", help="run the GEMM beside cuBLAS, or compile it if there is no GPU"
     )
-    command.add_argument("--arch", help=f"only compile, for this target (such as {_HOPPER})")
+    command.add_argument(
+        "--arch",
+        choices=Arch.__members__,
+        metavar="ARCH",
+        help=f"only compile, for this target (such as {_HOPPER})",
+    )
     try:
         demo(parser.parse_args().arch)
     except UsageError as error:

@@ -3,10 +3,12 @@
 A new DSL release can break this file and no other.
 """
 
+import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from types import CodeType, FunctionType
 from typing import Any
 
 import cutlass
@@ -14,6 +16,8 @@ from cutlass import Boolean, Int32, Int64, Numeric, cute
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import cuda, llvm, nvvm, scf
 from cutlass._mlir.dialects import cute as cute_ir
+from cutlass.base_dsl.common import DSLCudaRuntimeError
+from cutlass.base_dsl.dsl_lock import dsl_lock
 from cutlass.cute.launch_facts import _get_launch_facts
 from cutlass.cutlass_dsl import BaseDSL, EnableTVMFFI, get_current_compile_options
 from cutlass.experimental import cuda as xcuda
@@ -504,3 +508,38 @@ def umma_instruction_descriptor(
     else:
         bits = primitives.Tcgen05InstrDesc.build(**fields, c_dtype=sums)
     return Int32(bits)
+
+
+# Compiling and caching
+
+compile_lock = dsl_lock
+"""Held by whichever thread is tracing or compiling."""
+
+CudaError = DSLCudaRuntimeError
+"""What a launcher raises when CUDA refuses its launch."""
+
+EXPORT_ONLY = {"no_jit_engine": True}
+"""Arguments of `cute.compile` for a result that is exported and never called."""
+
+_BOOKKEEPING = re.compile(
+    r"_dsl_|_cute_dsl_|_decorator_|_preprocess|_original_code|__pyir|set_name_prefix"
+)
+
+
+def written_code(function: FunctionType) -> CodeType:
+    """A function's code as its author wrote it. Tracing swaps that for a rewritten one."""
+    return getattr(function, "_original_code", function.__code__)
+
+
+def is_bookkeeping(attribute: str) -> bool:
+    """Whether the DSL puts this attribute on the functions that it decorates."""
+    return bool(_BOOKKEEPING.match(attribute))
+
+
+def serialised(module: Any) -> bytes | None:
+    """A traced module, or None if it links files, whose contents it does not hold."""
+    if any("link-libraries" in op.attributes for op in (module.operation, *module.body)):
+        return None
+    buffer = io.BytesIO()
+    module.operation.write_bytecode(buffer)
+    return buffer.getvalue()

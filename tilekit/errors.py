@@ -17,9 +17,15 @@ class UsageError(ValueError, TypeError):
     """A call broke a rule of tilekit or of the hardware."""
 
 
+def _in_library(frame: FrameType) -> bool:
+    """The kernels count as users: their messages are cached, so must not name who called them."""
+    module = frame.f_globals.get("__name__", "")
+    return module.partition(".")[0] in _LIBRARIES and not module.startswith("tilekit.kernels.")
+
+
 def _user_frame() -> FrameType:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame.f_back and _in_library(frame):
         frame = frame.f_back
     return frame
 

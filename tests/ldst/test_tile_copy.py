@@ -5,7 +5,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import tilekit as tk
-from tests.support import DTYPES, assert_equal, integers, matching, program, refused, zeros
+from tests.support import (
+    DTYPES,
+    assert_equal,
+    hopper_only,
+    integers,
+    matching,
+    program,
+    refused,
+    zeros,
+)
 from tilekit import ldst
 
 
@@ -81,6 +90,7 @@ def test_a_width_that_the_rows_may_not_allow_is_refused():
 
 
 @pytest.mark.gpu
+@hopper_only
 def test_cp_async_can_fill_a_pipeline_for_an_mma():
     team, tile = tk.Team(math=tk.Role(4), load=tk.Role(2)), tk.Tile(BFloat16, (64, 64))
 

@@ -9,6 +9,7 @@ import tilekit as tk
 from tests.support import (
     DTYPES,
     assert_equal,
+    hopper_only,
     in_order,
     integers,
     matching,
@@ -61,12 +62,14 @@ def check_product(
 
 
 @pytest.mark.gpu
+@hopper_only
 @pytest.mark.parametrize("n", range(8, 257, 8))
 def test_every_n(n):
     check_product(BF16, BF16, F32, n, 64, k_major=(n % 16 == 0, n % 24 == 0))
 
 
 @pytest.mark.gpu
+@hopper_only
 @pytest.mark.parametrize(
     ("a", "b", "sums"),
     [
@@ -86,6 +89,7 @@ def test_every_type(a, b, sums, n, k_bytes, widest):
 
 
 @pytest.mark.gpu
+@hopper_only
 @pytest.mark.parametrize("k_major", [(True, True), (True, False), (False, True), (False, False)])
 @settings(max_examples=8)
 @example(n=128, groups=4, slabs=1, widest=128)
@@ -100,6 +104,7 @@ def test_operand_orders_swizzles_and_warpgroups(k_major, n, groups, slabs, wides
 
 
 @pytest.mark.gpu
+@hopper_only
 def test_one_stage_does_not_deadlock():
     a, c = integers(64, 320, dtype=BF16), zeros(64, 64, dtype=F32)
     product(64, 64, 64, stages=1).run(a, a, c)
@@ -134,6 +139,7 @@ def prefetching(style, producer=None):
 
 
 @pytest.mark.gpu
+@hopper_only
 @pytest.mark.parametrize(
     ("style", "producer"), [("by the MMA", None), ("by the MMA", tk.Role(1)), ("by hand", None)]
 )
@@ -166,6 +172,7 @@ def chained(x, c, steps):
 
 
 @pytest.mark.gpu
+@hopper_only
 def test_zero_write_and_a_fragment_as_the_next_operand():
     x, c = integers(64, 64, dtype=F16, limit=1), zeros(64, 64, dtype=F32)
     run = chained.compile(x, c, 0)

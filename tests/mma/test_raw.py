@@ -5,7 +5,7 @@ import torch
 from cutlass import const_expr, cute
 
 import tilekit as tk
-from tests.support import DTYPES, assert_equal, integers, program, zeros
+from tests.support import DTYPES, assert_equal, hopper_only, integers, program, zeros
 from tilekit import ldst, mma, warp
 from tilekit.mma import wgmma
 
@@ -61,6 +61,7 @@ def test_warp_mma(a_type, b_type, sums, pieces):
 
 @pytest.mark.parametrize(("a_type", "b_type", "sums"), TYPES)
 @pytest.mark.parametrize("a_in_registers", [False, True])
+@hopper_only
 def test_wgmma_on_descriptors(a_type, b_type, sums, a_in_registers):
     @program(block=128)
     @cute.kernel

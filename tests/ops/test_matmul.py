@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import assert_equal, integers, matching, refused, require_gpu, zeros
+from tests.support import ARCH, assert_equal, integers, matching, refused, require_gpu, zeros
 from tilekit import debug, ops, runtime
 from tilekit.kernels.gemm import Config
 from tilekit.ops import products
@@ -51,9 +51,8 @@ def test_exact_on_many_tiles(sizes):
 @pytest.mark.gpu
 @pytest.mark.parametrize("stages", [2, 3, 4])
 def test_the_phase_carries_from_tile_to_tile(stages):
-    kernel = runtime.compile(
-        *products.specimen(config=Config(stages=stages, blocks=2)), arch="sm_90a"
-    )
+    config = Config(stages=stages, blocks=2, pair=ARCH != "sm_90a")
+    kernel = runtime.compile(*products.specimen(config=config), arch=ARCH)
     for k in 64, 192, 320, 384, 448:
         a, b, c = operand(640, k), operand(k, 768, transposed=True), zeros(640, 768, dtype=BF16)
         kernel(a, b, c)
@@ -270,3 +269,15 @@ def test_an_out_of_the_wrong_type_is_refused():
         ops.matmul(x, x, out=x[:4])
     with refused("`out` is torch.float16"):
         ops.matmul(x, x, out=x.half())
+
+
+@pytest.mark.parametrize("kind", [(BF16, 1, 0, True), (torch.float16, 0, 1, False)])
+def test_on_blackwell_it_multiplies_in_pairs(kind):
+    report = debug.report(*products.specimen(*kind, arch="sm_100a"), arch="sm_100a")
+    assert (report.spill_bytes, report.notices) == (0, ())
+    assert matching(report.instructions, "UTCHMMA.2CTA")
+
+
+def test_a_target_without_such_tensor_cores_is_refused():
+    with refused("needs sm_90a or sm_100a, but the target is sm_120a"):
+        products.specimen(arch="sm_120a")

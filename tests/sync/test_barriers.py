@@ -5,7 +5,16 @@ import torch
 from cutlass import Int32, cute
 
 import tilekit as tk
-from tests.support import assert_equal, in_order, opcodes, program, require_gpu, stand_in, zeros
+from tests.support import (
+    ARCH,
+    assert_equal,
+    in_order,
+    opcodes,
+    program,
+    require_gpu,
+    stand_in,
+    zeros,
+)
 from tilekit import cluster, debug, runtime, warp
 
 TEAM = tk.Team(even=tk.Role(2), odd=tk.Role(4))
@@ -157,7 +166,7 @@ def rotate_arguments():
 
 @pytest.mark.gpu
 def test_a_grid_barrier_under_a_launch_sized_by_occupancy():
-    run = runtime.compile(rotate, *rotate_arguments(), arch="sm_90a")
+    run = runtime.compile(rotate, *rotate_arguments(), arch=ARCH)
     require_gpu()
     resident = 3 * torch.cuda.get_device_properties().multi_processor_count  # 60 kB each.
     for most, expected in (1024, resident), (7, 7), (1, 1):

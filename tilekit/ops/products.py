@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from cutlass import Arch
 
-from tilekit import runtime
+from tilekit import runtime, target
 from tilekit.errors import UsageError
 from tilekit.kernels.gemm import Config, gemm
 from tilekit.ops import outputs
@@ -19,7 +20,7 @@ _gemm = runtime.function(gemm, aligned_ends=["c"])
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`a @ b` for bf16 or fp16 matrices on a Hopper GPU, summed in fp32, on the current stream.
+    """`a @ b` for bf16 or fp16 matrices on Hopper or Blackwell, summed in fp32, on the current stream.
 
     Sizes are free. Each operand has one contiguous axis, either one, and starts on a multiple of
     16 bytes, as do its rows or columns. `out` can be any view of the result's shape and dtype that
@@ -44,9 +45,11 @@ def specimen(
 
 
 def _config(arch: str) -> Config:
-    if arch != "sm_90a":
-        raise UsageError(f"matmul needs a Hopper GPU (sm_90a), but the target is {arch}.")
-    return Config()
+    if target.WGMMA.present_on(Arch[arch]):
+        return Config()
+    if target.UMMA.present_on(Arch[arch]):
+        return Config(pair=True, stages=6)  # Half of B in each block leaves room for more stages.
+    raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
 
 
 def _plan(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> Callable[..., Any]:

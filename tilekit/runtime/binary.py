@@ -11,8 +11,9 @@ from typing import Any
 import tvm_ffi
 from cutlass import cute
 
+from tilekit import _dsl
 from tilekit.errors import UsageError
-from tilekit.runtime import _dsl_additions, build, cache
+from tilekit.runtime import build, cache
 
 _SYMBOL = "launch"
 
@@ -32,7 +33,7 @@ def compile(specimen: tuple[Any, ...], arch: str, options: str, context: str) ->
 
     def look_up(dsl: object, module: Any, name: str) -> None:
         nonlocal key, cached
-        if "link-lib" not in options and (trace := _dsl_additions.serialised(module)):
+        if "link-lib" not in options and (trace := _dsl.serialised(module)):
             key = cache.key_of(context, trace)
             if cached := cache.read(key):
                 raise _AlreadyCompiled
@@ -41,13 +42,13 @@ def compile(specimen: tuple[Any, ...], arch: str, options: str, context: str) ->
     given = list(zip(inspect.signature(launcher).parameters.values(), values, strict=True))
     args = [value for p, value in given if p.kind != p.KEYWORD_ONLY]
     kwargs = {p.name: value for p, value in given if p.kind == p.KEYWORD_ONLY}
-    settings = {"trace_finalize_hooks": look_up, **_dsl_additions.EXPORT_ONLY}
+    settings = {"trace_finalize_hooks": look_up, **_dsl.EXPORT_ONLY}
     try:
         compiled = build.compile(launcher, *args, arch=arch, options=options, **kwargs, **settings)
     except _AlreadyCompiled:
         assert cached
         return cached, True
-    with _file_in_memory() as path, _dsl_additions.compile_lock:
+    with _file_in_memory() as path, _dsl.compile_lock:
         # The machines that share a home folder may have different processors.
         compiled.export_to_c(path, _SYMBOL, host_cpu="generic")
         with open(path, "rb") as file:

@@ -23,7 +23,7 @@ import cutlass
 import torch
 import tvm_ffi
 
-from tilekit.runtime import _dsl_additions
+from tilekit import _dsl
 from tilekit.runtime.cache import key_of
 from tilekit.runtime.plans import Bindable
 
@@ -209,7 +209,7 @@ class Fingerprint:
         self._visit_items(vars(cls), [name for name in vars(cls) if name not in _DERIVED])
 
     def _visit_function(self, function: Any) -> None:
-        code, scope = _dsl_additions.written_code(function), function.__globals__
+        code, scope = _dsl.written_code(function), function.__globals__
         package = scope.get("__name__", "").partition(".")[0]
         if package not in _PINNED and _is_foreign_package(package):
             self.sure = False
@@ -230,7 +230,7 @@ class Fingerprint:
                 if name in captured:
                     self._visit_through_modules(name, captured[name], attributes)
         self._visit((function.__defaults__, *(function.__kwdefaults__ or {}).items()))
-        own = [name for name in vars(function) if not _dsl_additions.is_bookkeeping(name)]
+        own = [name for name in vars(function) if not _dsl.is_bookkeeping(name)]
         self._visit_items(vars(function), [name for name in own if name != "__wrapped__"])
 
     def _visit_through_modules(self, name: str, value: Any, attributes: list[str]) -> None:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
-from tilekit.runtime import _dsl_additions
+from tilekit import _dsl
 from tilekit.runtime.functions import Variant
 
 _inherited: list[Variant] = []
@@ -29,7 +29,7 @@ def try_all(variants: Sequence[Variant], workers: int | None = None) -> Iterator
     fork = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(workers, fork, _inherit, (missing,)) as pool:
         # A fork is unsafe while another thread holds a lock that the workers need: this one.
-        with _dsl_additions.compile_lock, warnings.catch_warnings():
+        with _dsl.compile_lock, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
             results = pool.map(_trace, range(len(missing)))
         for variant in variants:

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
+from tilekit import _dsl
 from tilekit.errors import UsageError
-from tilekit.runtime import _dsl_additions, arguments, cache, parallel, parameters
+from tilekit.runtime import arguments, cache, parallel, parameters
 from tilekit.runtime.functions import Function, Variant
 from tilekit.runtime.plans import Bindable, Launch
 
@@ -84,7 +85,7 @@ class Tuned(Bindable):
                 reset()
                 launch()
                 launches[index] = launch
-            except (UsageError, _dsl_additions.CudaError) as error:
+            except (UsageError, _dsl.CudaError) as error:
                 refusals.append(f"{self.configs[index]}: {error}")
         if not launches:
             raise UsageError(f"{title}: every configuration is refused.\n" + "\n".join(refusals))

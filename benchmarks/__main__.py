@@ -5,9 +5,15 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import gemm, host, on_chip, results, streaming
+from benchmarks import debugging, gemm, host, on_chip, results, streaming
 
-SUITES = {"gemm": gemm, "streaming": streaming, "on-chip": on_chip, "host": host}
+SUITES = {
+    "gemm": gemm,
+    "streaming": streaming,
+    "on-chip": on_chip,
+    "host": host,
+    "debugging": debugging,
+}
 
 
 def main() -> None:

@@ -15,14 +15,13 @@ OTHERS = [
 SUSTAINED = {"rounds": 3, "pause": 0.2, "replays": 60}
 
 
-def product(group, m, n, k, *, weights_transposed=True, **options):
-    def operands():
-        a = torch.randn(m, k, dtype=torch.bfloat16, device="cuda")
-        return a, a.new_empty(n, k).normal_().T if weights_transposed else a.new_empty(
-            k, n
-        ).normal_()
+def operands(m, n, k, weights_transposed=True):
+    a = torch.randn(m, k, dtype=torch.bfloat16, device="cuda")
+    return a, a.new_empty(n, k).normal_().T if weights_transposed else a.new_empty(k, n).normal_()
 
-    inputs = timing.cold_inputs(operands)
+
+def product(group, m, n, k, *, weights_transposed=True, **options):
+    inputs = timing.cold_inputs(lambda: operands(m, n, k, weights_transposed))
     a, b = inputs[0]
     torch.testing.assert_close(
         ops.matmul(a, b), (a.float() @ b.float()).bfloat16(), atol=0.1, rtol=0.01

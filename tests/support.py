@@ -122,7 +122,7 @@ class Program:
 
     def run(self, *args):
         self.compile(*args)(*args)
-        torch.cuda.synchronize()
+        runtime.synchronize()
 
 
 def program(**options):

@@ -1,9 +1,10 @@
 """Tile primitives for NVIDIA's CuTe DSL."""
 
 from tilekit import clock, cluster, ldst, mma, tma, warp
-from tilekit.errors import UsageError
+from tilekit.errors import KernelFault, UsageError
 from tilekit.fragment import Fragment
 from tilekit.numeric import bitcast, convert, packed, vector
+from tilekit.profiling import region
 from tilekit.roles import Role
 from tilekit.schedule import TileOrder
 from tilekit.sync import (
@@ -26,6 +27,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Fragment",
+    "KernelFault",
     "Mbarrier",
     "NamedBarrier",
     "Pipeline",
@@ -47,6 +49,7 @@ __all__ = [
     "mma",
     "multiprocessors",
     "packed",
+    "region",
     "set_registers",
     "tma",
     "transpose",

@@ -34,8 +34,8 @@ def architecture() -> cutlass.Arch:
 # The kernel being traced
 
 
-def _enclosing_blocks() -> Iterator[Any]:
-    block = ir.InsertionPoint.current.block
+def _enclosing_blocks(block: Any = None) -> Iterator[Any]:
+    block = block or ir.InsertionPoint.current.block
     while True:
         yield block
         if block.owner.operation.name in (*_KERNEL_OPS, "func.func"):
@@ -316,13 +316,34 @@ def _describe(kind: Any, op: Any, operand: Callable[[int], Term]) -> Term:
     return Term("opaque", (8 * kind.alignment if hasattr(kind, "alignment") else 1, *sources))
 
 
-def branches() -> list[tuple[Any, bool]]:
+def branches(block: Any = None) -> list[tuple[Any, bool]]:
     """The run-time conditions around the code being traced, each with the value it has here."""
     return [
         (ir.Value(block.owner.operands[0]), block == block.owner.regions[0].blocks[0])
-        for block in _enclosing_blocks()
+        for block in _enclosing_blocks(block)
         if block.owner.operation.name == "scf.if"
     ]
+
+
+def loops() -> list[tuple[Term, ...] | None]:
+    """The start, stop and step of each run-time loop around the code; None for a `while`."""
+    owners = [block.owner.operation for block in _enclosing_blocks()]
+    return [
+        tuple(term(op.operands[i]) for i in range(3)) if op.name == "scf.for" else None
+        for op in owners
+        if op.name in ("scf.for", "scf.while")
+    ]
+
+
+def accesses(tensor: cute.Tensor) -> dict[Any, list[tuple[Any, bool]]]:
+    """The loads and stores of a tensor so far, each with the branches around it."""
+    users = (use.owner.operation for use in ir.Value(tensor.value).uses)
+    return {op: branches(op.block) for op in users if op.name.startswith("cute.memref.")}
+
+
+def identity(value: Any) -> Any:
+    """A key that is equal for two numbers or tensors exactly if they are one traced value."""
+    return ir.Value(value.ir_value() if isinstance(value, Numeric) else value.value)
 
 
 # Host code

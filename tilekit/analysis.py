@@ -142,6 +142,16 @@ def unreachable() -> bool:
     return not callers().threads
 
 
+def repetitions() -> float:
+    """How often the code being traced may run in one thread: infinity, if that is not known."""
+    total = 1.0
+    for loop in _dsl.loops():
+        if loop is None or any(term.op != "constant" for term in loop):
+            return math.inf
+        total *= len(range(*(term.args[0] for term in loop)))
+    return total
+
+
 def congruence(value: Any) -> tuple[int, int]:
     """(m, r) such that an integer, or a pointer's address in bits, is m * k + r for some k."""
 

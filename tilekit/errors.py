@@ -23,6 +23,10 @@ def _in_library(frame: FrameType) -> bool:
     return module.partition(".")[0] in _LIBRARIES and not module.startswith("tilekit.kernels.")
 
 
+class KernelFault(RuntimeError):
+    """A kernel in checked mode stopped itself."""
+
+
 def _user_frame() -> FrameType:
     frame = sys._getframe()
     while frame.f_back and _in_library(frame):

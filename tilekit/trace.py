@@ -53,6 +53,33 @@ def at_exit(emit: Callable[[], None]) -> None:
     once(emit, lambda: _dsl.at_exit(emit))
 
 
+def finally_check(check: Callable[[], None]) -> None:
+    """Run a check when the whole kernel has been traced."""
+    checks: list[Callable[[], None]] = once("checks", list)
+    checks.append(check)
+    once("checks at exit", lambda: _dsl.at_exit(lambda: _run(checks)))
+
+
+def run_final_checks() -> None:
+    """Run them now, at the end of a kernel, so that an error does not come from within the DSL."""
+    _run(_memory.get("checks", []))
+
+
+def _run(checks: list[Callable[[], None]]) -> None:
+    while checks:
+        checks.pop(0)()
+
+
+def role_names() -> list[str]:
+    """A stack whose top names the role being traced."""
+    return once("roles", lambda: ["block"])
+
+
+def role_ends() -> dict[str, Int32]:
+    """For each role that a team has run so far, a mark at the end of its code."""
+    return once("role ends", dict)
+
+
 def block_shape(call: str) -> tuple[int, int, int]:
     require_kernel(call)
     block = _dsl.launch_shape()[0]

@@ -217,14 +217,14 @@ def test_swizzled_pointers_reach_what_tensor_indexing_does(swizzle):
 
 @pytest.mark.gpu
 def test_vector_indices_reach_past_two_billion_elements():
-    @program(dynamic=True, block=1)
+    @program(block=1)
     @cute.kernel
     def kernel(x, last):
         ldst.stg128(x, (7,) * 16, index=last)
 
-    run = kernel.compile(zeros(16, dtype=torch.uint8), 0)
+    run = kernel.compile(torch.empty(2**32 + 64, dtype=torch.uint8, device="meta"), 0)
     x = zeros(2**32 + 64, dtype=torch.uint8)
-    run(x[: 2**31 - 1], 2**28 + 2)
+    run(x, 2**28 + 2)
     assert x[2**32 + 32 : 2**32 + 48].eq(7).all()
     assert x.count_nonzero() == 16
 

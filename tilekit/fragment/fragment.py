@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cutlass import AddressSpace, Constexpr, Int32, Int64, Numeric, cute
+from cutlass import AddressSpace, Constexpr, Int32, Int64, Numeric, cute, select_
 
 from tilekit import analysis, ldst, numeric, target, warp
 from tilekit.errors import require
@@ -137,11 +137,12 @@ def _write_global(values: cute.TensorSSA, matrix: cute.Tensor, row: Any, column:
         and cute.get_divisibility(pitch) % 2 == cute.get_divisibility(columns) % 2 == 0
         and matrix.iterator.alignment >= 2 * width // 8
     )
-    ahead = (Int32(row) >= 0) & (Int32(column) >= 0)  # A tile is wholly before the matrix, or not.
+    # A tile lies wholly before the matrix, or not at all.
+    rows = Int32(select_((Int32(row) >= 0) & (Int32(column) >= 0), Int32(rows), Int32(-(2**31))))
     row, column = _lane_origin(row, column)
     origin = matrix.iterator + (Int64(row) * pitch + Int64(column) * step)
     for down, right, pair in _pairs(values):
         for i, value in enumerate([pair] if paired else pair.to_elements()):
-            inside = ahead & (row + down < rows) & (right + i < columns - column)
+            inside = (row + down < rows) & (right + i < columns - column)
             pointer = origin + (Int64(pitch) * down + Int64(step) * (right + i))
             ldst.GlobalStore(2 * width if paired else width)(pointer, value, inside)

@@ -53,10 +53,12 @@ def gemm_kernel(
                     stage = pipe.wait()
                     acc.mma(*stage.tiles, release=stage)
             if acc.end():
-                if const_expr(isinstance(c, tma.Map)):
-                    outbox.store(index, acc.read())
-                else:
-                    acc.read().store(c, index)
+                sums = acc.read()
+                with tk.region("epilogue"):
+                    if const_expr(isinstance(c, tma.Map)):
+                        outbox.store(index, sums)
+                    else:
+                        sums.store(c, index)
 
     TEAM.run(load=load, math=math, issue=math)
 

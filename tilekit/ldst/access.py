@@ -7,7 +7,14 @@ from cutlass import Boolean, Float32, Numeric, Uint8, Uint16, Uint32, cute
 
 from tilekit import _dsl, cluster, numeric, ptx, target, trace
 from tilekit.errors import refusal, require
-from tilekit.ldst.address import Space, address, ensure_aligned, locate
+from tilekit.ldst.address import (
+    Space,
+    address,
+    ensure_aligned,
+    ensure_allocated,
+    ensure_inside,
+    locate,
+)
 
 
 class Access:
@@ -31,6 +38,9 @@ class Access:
         self.instruction_bits = bits if bits < 256 or target.SM_100 else 128
         self.address = address(call, self.pointer, space, self.instruction_bits // 8)
         ensure_aligned(call, self.address, self.instruction_bits // 8, self.pred)
+        ensure_inside(call, where, index, bits, self.pred)
+        if space == "shared":
+            ensure_allocated(call, self.address, bits // 8, self.pred)
         self.space: str = space
         if peer is not None:
             require(space == "shared", f"{call}: `peer` goes with shared memory.")

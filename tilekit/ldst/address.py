@@ -1,8 +1,10 @@
 """From a pointer, or a tensor and a vector index, to the address that an instruction takes."""
 
+from functools import partial
 from typing import Any, Literal
 
-from cutlass import AddressSpace, Int32, Int64, cute
+from cutlass import AddressSpace, Int8, Int32, Int64, cute
+from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, checked, ptx, target, trace
 from tilekit.errors import (
@@ -67,7 +69,9 @@ def _check_alignment_at_launch(call: str, tensor: cute.Tensor, nbytes: int) -> N
                 require_before_launch(aligned, message, step, where=line)
 
     if cute.depth(tensor.layout) <= 1:
-        trace.once(("aligned", tensor.value, nbytes), lambda: _dsl.before_launch(tensor, check))
+        trace.once(
+            ("aligned", _dsl.identity(tensor), nbytes), lambda: _dsl.before_launch(tensor, check)
+        )
 
 
 def _vector_offset(call: str, layout: Any, index: list[Any], count: int) -> Any:
@@ -159,6 +163,27 @@ def ensure_aligned(call: str, number: Any, alignment: int, pred: Any = True) -> 
     """In checked mode, stop at a misaligned address with a message instead of a bare fault."""
     checked.ensure(
         lambda: (number & (alignment - 1) == 0) | ~cute.Boolean(pred),
-        f"{call} needs an address that is a multiple of {alignment}, but got {{}}",
-        number,
+        f"{call} needs an address that is a multiple of {alignment}, but this one is off by {{}}",
+        number & (alignment - 1) if checked.enabled() else 0,
     )
+
+
+def ensure_inside(call: str, tensor: Any, index: Any, bits: int, pred: Any = True) -> None:
+    """In checked mode, stop at a vector that does not lie in its tensor."""
+    if index is None or not checked.enabled():
+        return
+    count, name = bits // tensor.element_type.width, name_of(tensor, "the tensor")
+    inner = contiguous_axis(call, tensor.layout) if count > 1 else None
+    for axis, at in enumerate(cute.wrap(index)):
+        limit = cute.size(tensor, [axis]) // (count if axis == inner else 1)
+        message = f"{call}: index {{}} is outside the {{}} that axis {axis} of {name} has"
+        inside = (Int64(at) >= 0) & (Int64(at) < Int64(limit)) | ~cute.Boolean(pred)
+        checked.ensure(partial(cute.Boolean, inside), message, Int64(at), Int64(limit))
+
+
+def ensure_allocated(call: str, number: Int32, nbytes: int, pred: Any = True) -> None:
+    """In checked mode, stop at a shared address past the end of the block's memory."""
+    if checked.enabled():
+        past = number + nbytes - (arch.get_dyn_smem(Int8).toint() + arch.dynamic_smem_size())
+        message = f"{call} reaches {{}} bytes past the block's shared memory"
+        checked.ensure(lambda: (past <= 0) | ~cute.Boolean(pred), message, past)

@@ -6,13 +6,14 @@ from cutlass import Numeric, Uint32
 
 from tilekit import numeric, ptx, target, warp
 from tilekit.errors import require, require_one_of
-from tilekit.ldst.address import address, ensure_aligned, locate
+from tilekit.ldst.address import address, ensure_aligned, ensure_allocated, locate
 
 
 def _row(call: str, where: Any, index: Any) -> ptx.At:
     warp.require_whole(call)
     row = address(call, locate(call, where, index, 128), "shared", 16)
     ensure_aligned(call, row, 16)
+    ensure_allocated(call, row, 16)
     return ptx.At(row)
 
 

@@ -136,6 +136,8 @@ class Accumulator:
             target.UMMA.require(f"{call} with scales or from tensor memory")
         if analysis.unreachable():
             return
+        for stage in stages:
+            stage.note_release(call)
         if not stages:
             warps_with_mmas_in_flight().update(self.issuer.warp_range)
         if isinstance(self.sums, TmemSums):

@@ -1,12 +1,12 @@
 """Hopper's warpgroup MMA, one instruction a call. All four warps of a warpgroup call."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cutlass import AddressSpace, Boolean, Int64, Uint32, cute
 
-from tilekit import analysis, numeric, ptx, target, warp
-from tilekit.errors import require, require_constant
+from tilekit import _dsl, analysis, numeric, ptx, target, trace, warp
+from tilekit.errors import UsageError, require, require_constant, user_line
 from tilekit.mma.descriptor import SharedOperand
 from tilekit.mma.operands import K_BYTES, register_type, type_names
 from tilekit.sync.pipeline import warps_with_mmas_in_flight
@@ -51,6 +51,8 @@ def wait(pending: int = 0, *results: cute.Tensor) -> None:
     """
     _require_warpgroups("wgmma.wait")
     require_constant("wgmma.wait", "pending", pending, 0, 7)
+    _require_untouched(_in_flight())
+    _in_flight().clear()
     ptx.emit("wgmma.wait_group.sync.aligned", pending)
     warps_with_mmas_in_flight().difference_update(analysis.callers().warps)
     for result in results:
@@ -114,4 +116,37 @@ def issue(
     signs = [] if integer else [1, 1]
     transposes = [int(not operand.k_major) for operand in shared if operand.dtype.width == 16]
     name = ptx.opcode(f"wgmma.mma_async.sync.aligned.m{M}n{n}k{k}", *names)
+    _require_untouched(_in_flight())
     _update(d, name, *operands, Boolean(accumulate), *signs, *transposes)
+    _in_flight()[_dsl.identity(d)] = _Flight(
+        d, set(_dsl.accesses(d)), set(_dsl.branches()), user_line()
+    )
+
+
+class _Flight(NamedTuple):
+    """An accumulator as it was when its last MMA was issued."""
+
+    d: cute.Tensor
+    accesses: set[Any]
+    branches: set[Any]
+    line: str
+
+
+def _in_flight() -> dict[Any, _Flight]:
+    def start() -> dict[Any, _Flight]:
+        flights: dict[Any, _Flight] = {}
+        trace.finally_check(lambda: _require_untouched(flights))
+        return flights
+
+    return trace.once("accumulators in flight", start)
+
+
+def _require_untouched(flights: dict[Any, _Flight]) -> None:
+    for d, earlier, branches, line in flights.values():
+        if any(
+            op not in earlier and branches <= set(where) for op, where in _dsl.accesses(d).items()
+        ):
+            raise UsageError(
+                "wgmma: the accumulator is read or written while an MMA may still be writing it. "
+                f"Call `wgmma.commit()` and `wgmma.wait(0, accumulator)` first.\n  at {line}"
+            )

@@ -20,7 +20,7 @@ _gemm = runtime.function(gemm, aligned_ends=["c"])
 
 
 def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`a @ b` for bf16 or fp16 matrices on Hopper or Blackwell, summed in fp32, on the current stream.
+    """`a @ b` for bf16 or fp16 matrices, summed in fp32, on the current stream.
 
     Sizes are free. Each operand has one contiguous axis, either one, and starts on a multiple of
     16 bytes, as do its rows or columns. `out` can be any view of the result's shape and dtype that

@@ -2,6 +2,7 @@
 
 from tilekit.runtime.build import compile, current_stream, local_arch, matrix
 from tilekit.runtime.custom_ops import custom_op
+from tilekit.runtime.faults import synchronize
 from tilekit.runtime.functions import Function, Variant, function
 from tilekit.runtime.parallel import compile_all
 from tilekit.runtime.plans import planned
@@ -20,4 +21,5 @@ __all__ = [
     "local_arch",
     "matrix",
     "planned",
+    "synchronize",
 ]

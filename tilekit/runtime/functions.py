@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, overload
 import torch
 from cuda.bindings import driver
 
-from tilekit import checked
+from tilekit import checked, profiling
 from tilekit.errors import UsageError
-from tilekit.runtime import arguments, binary, build, cache, parameters
+from tilekit.runtime import arguments, binary, build, cache, faults, parameters
 from tilekit.runtime.constants import token
 from tilekit.runtime.fingerprint import Fingerprint, installation
 from tilekit.runtime.plans import CHECK_SETTINGS, Bindable, Launch, Outdated
@@ -76,7 +76,13 @@ class Function(Bindable):
             except (TypeError, ValueError, OverflowError) as error:
                 raise _in_our_words(error, call, dict(zip(names, values, strict=False))) from None
 
-        return launch
+        def launch_and_wait(*values: Any) -> None:
+            launch(*values)
+            if not torch.cuda.is_current_stream_capturing():
+                faults.synchronize(gpu)
+
+        gpu = next(iter(tensors.values())).get_device()
+        return launch_and_wait if checked.enabled() and gpu >= 0 else launch
 
     def _named(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
         bound = self.__signature__.bind(*args, **kwargs)
@@ -134,19 +140,23 @@ class Variant:
         constants = map(token, self.constants.values())
         return self.arch, _check_settings(), *self.kinds.values(), *constants
 
+    def _is_portable(self) -> bool:
+        """Whether another process can take the code without tracing."""
+        return self.fingerprint.sure and not instrumented()
+
     def lookup(self) -> Compiled | None:
         """The kernel, if it can be had without tracing."""
         found = self.function._compiled.get(self._token())
         if found and found.unchanged():
             return found
-        code = cache.read(self.key) if self.fingerprint.sure else None
+        code = cache.read(self.key) if self._is_portable() else None
         return self.keep(code) if code else None
 
     def trace(self) -> bytes:
         """Make the code, and put it in the disk cache."""
         key, options = self.key, self.function.options
         code, cacheable = binary.compile(self.specimen, self.arch, options, self._context())
-        if cacheable and self.fingerprint.sure and self.fingerprint.is_current():
+        if cacheable and self._is_portable() and self.fingerprint.is_current():
             cache.write(key, code)
         return code
 
@@ -195,6 +205,11 @@ def _ensure_context(tensor: torch.Tensor) -> None:
     # For a GPU that is not the current one, the launcher sets the device, and so a context.
     if gpu >= 0 and not int(driver.cuCtxGetCurrent()[1]) and gpu == torch.cuda.current_device():
         driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(gpu)[1])
+
+
+def instrumented() -> bool:
+    """Whether kernels traced now hold addresses and site numbers of this process."""
+    return checked.enabled() or profiling.enabled()
 
 
 def _check_settings() -> tuple[str | None, ...]:

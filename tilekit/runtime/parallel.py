@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 from tilekit import _dsl
-from tilekit.runtime.functions import Variant
+from tilekit.runtime.functions import Variant, instrumented
 
 _inherited: list[Variant] = []
 
@@ -22,7 +22,7 @@ def try_all(variants: Sequence[Variant], workers: int | None = None) -> Iterator
     """Yield each variant once a worker has compiled it, has failed to, or is not worth starting."""
     missing = [variant for variant in variants if not variant.lookup()]
     workers = min(workers or len(os.sched_getaffinity(0)), len(missing))
-    if workers < 2 or multiprocessing.current_process().daemon:
+    if workers < 2 or instrumented() or multiprocessing.current_process().daemon:
         yield from variants
         return
     # Forked workers import nothing, and inherit closures, which could not be pickled.

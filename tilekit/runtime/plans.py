@@ -21,7 +21,7 @@ Launch = Callable[..., Any]
 Shortcut = tuple[Any, Any, Any]
 """A context, a test of the tensors, and what to launch if a call has both."""
 
-CHECK_SETTINGS = ("TILEKIT_CHECK", "TILEKIT_CHECK_SECONDS")
+CHECK_SETTINGS = ("TILEKIT_CHECK", "TILEKIT_CHECK_SECONDS", "TILEKIT_TIMELINE")
 _PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _NO_TENSOR = torch.empty(0, device="cpu")
 _NO_SHORTCUT: Shortcut = None, None, None

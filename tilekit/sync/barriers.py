@@ -6,7 +6,7 @@ from typing import Any
 from cutlass import Boolean, Constexpr, Int32, Int64
 from cutlass.cute import arch
 
-from tilekit import _dsl, analysis, checked, ptx, trace, warp
+from tilekit import _dsl, analysis, checked, profiling, ptx, trace, warp
 from tilekit.errors import require, require_type
 from tilekit.roles import Role
 from tilekit.sync.mbarrier import Mbarrier
@@ -77,7 +77,11 @@ def _meet(id: Any, number: int, threads: int, *, wait: bool) -> None:
                 lambda: ptx.emit("mbarrier.test_wait.shared.b64", Boolean, where, phase),
                 f"the {threads} threads of a barrier",
             )
-    (arch.barrier if wait else arch.barrier_arrive)(barrier_id=id, number_of_threads=threads)
+    if not wait:
+        arch.barrier_arrive(barrier_id=id, number_of_threads=threads)
+        return
+    with profiling.region(profiling.WAIT + "a barrier"):
+        arch.barrier(barrier_id=id, number_of_threads=threads)
 
 
 def barrier(role: Role | None = None) -> None:

@@ -7,13 +7,14 @@ from typing import Any, Literal
 from cutlass import AddressSpace, Boolean, Constexpr, Int32, Int64, cute
 from cutlass.cute import arch
 
-from tilekit import _dsl, analysis, checked, cluster, ptx, target, trace
-from tilekit.errors import require, require_constant, require_one_of, require_range
+from tilekit import _dsl, analysis, checked, cluster, profiling, ptx, target, trace
+from tilekit.errors import name_of, require, require_constant, require_one_of, require_range
 from tilekit.ldst.address import address
 from tilekit.sync import fence
 
 _MAX_COUNT = 2**20 - 1
 _BYTES = 8
+_WAIT_LOOP = "{ .reg .pred done; wait: PROBE done, $0, $1; @done bra out; bra wait; out: }"
 
 
 @dataclass(frozen=True)
@@ -172,20 +173,30 @@ class Mbarrier:
         *,
         scope: Literal["cta", "cluster"] | None = None,
         relaxed: bool = False,
-        name: str = "an mbarrier",
+        name: str | None = None,
+        number: Any = 0,
     ) -> None:
         """Wait until the phase of this parity is complete. PTX: a loop on `mbarrier.try_wait`.
 
         The writes of those who arrived are then visible, as far as `scope`, which is by default
-        the cluster if there is one. Checked mode calls the barrier `name`.
+        the cluster if there is one. Checked mode and timelines call it `name`, in which `{}`
+        stands for `number`.
         """
-        if checked.enabled():
-            ready = lambda: self.try_wait(parity, scope=scope, relaxed=relaxed)  # noqa: E731
-            checked.bounded_wait(ready, f"{name}, parity {{}},", Int32(parity))
-            return
-        probe = self._probe(parity, scope, relaxed, suspend=True)
-        loop = f"{{ .reg .pred done; wait: {probe} done, $0, $1; @done bra out; bra wait; out: }}"
-        ptx.emit(loop, ptx.At(self.address), Int32(parity))
+        name, probe = (
+            name or name_of(self, "an mbarrier"),
+            self._probe(parity, scope, relaxed, True),
+        )
+        with profiling.region(profiling.WAIT + name.replace(" {}", "")):
+            if checked.enabled():
+                what = name.replace("{}", "{0}") + ", in a phase of parity {1}"
+                checked.bounded_wait(
+                    lambda: self.try_wait(parity, scope=scope, relaxed=relaxed),
+                    what,
+                    number,
+                    parity,
+                )
+            else:
+                ptx.emit(_WAIT_LOOP.replace("PROBE", probe), ptx.At(self.address), Int32(parity))
 
 
 def _publish() -> None:

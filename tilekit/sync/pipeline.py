@@ -1,13 +1,16 @@
 """A ring of shared-memory stages between a producer and its consumers."""
 
+from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import cutlass
 from cutlass import Constexpr, Int32, cute
 
 from tilekit import _dsl, analysis, cluster, ptx, target, trace, warp
-from tilekit.errors import require, require_constant
+from tilekit.errors import UsageError, name_of, require, require_constant, user_line
 from tilekit.roles import Role, require_callers
 from tilekit.sync import fence
 from tilekit.sync.mbarrier import Mbarrier, require_whole_block
@@ -110,17 +113,23 @@ class Pipeline:
             )
 
         require_whole_block()
+        trace.finally_check(partial(self._check_protocol, self._uses(), user_line()))
         trace.at_entry(object(), set_up)  # From there, an MMA or the exit can always reach it.
 
     def acquire(self) -> "FreeStage":
         """Wait until the next stage is free. Every warp of the producer calls."""
         self.producer.require_caller("Pipeline.acquire")
+        self.note("acquire")
         index, parity = self._advance(self.head)
         if self.producer in self.consumers:
             self._release_if_held(index)
         shared = self.blocks > 1
         self.empty[index].wait(
-            parity, scope="cluster" if shared else "cta", relaxed=shared, name="a free stage"
+            parity,
+            scope="cluster" if shared else "cta",
+            relaxed=shared,
+            name=f"stage {{}} of {self._name()} to be released",
+            number=index,
         )
         if shared:
             ptx.emit("fence.acquire.sync_restrict::shared::cluster.cluster")
@@ -129,12 +138,41 @@ class Pipeline:
     def wait(self) -> "FullStage":
         """Wait until the next stage is full. Every warp of the consumers calls."""
         self.require_consumer("Pipeline.wait")
+        self.note("wait")
         index, parity = self._advance(self.tail)
         self._release_if_held(index)
-        self.full[index].wait(parity, scope="cluster" if self.pair else "cta", name="a full stage")
+        self.full[index].wait(
+            parity,
+            scope="cluster" if self.pair else "cta",
+            name=f"stage {{}} of {self._name()} to be filled",
+            number=index,
+        )
         if self.filled_by_threads and target.SM_90:
             fence.async_proxy()  # An MMA or a TMA store may read what the threads wrote.
         return FullStage(self, index, self._tiles(index))
+
+    def _name(self) -> str:
+        return trace.once(("name", id(self)), lambda: name_of(self, "a pipeline"))
+
+    def _uses(self) -> dict[str, float]:
+        """For each step of the protocol, how often the code so far may take it."""
+        return trace.once(("uses", id(self)), lambda: defaultdict(float))
+
+    def note(self, step: str) -> None:
+        if not analysis.unreachable():
+            self._uses()[step] += analysis.repetitions()
+
+    def _check_protocol(self, uses: dict[str, float], line: str) -> None:
+        if uses["wait"] and not uses["commit"]:
+            problem = "is waited for, but nobody fills it. Call `tma.fill`, or `commit` each stage"
+        elif uses["acquire"] > self.stages and not uses["release"]:
+            problem = (
+                f"may be filled more than its {self.stages} stages' worth, but nobody releases a "
+                "stage. Call `stage.release()`, or pass `release=stage` to the MMA"
+            )
+        else:
+            return
+        raise UsageError(f"A pipeline {problem}.\n  at {line}")
 
     def require_consumer(self, call: str) -> None:
         require_callers(call, *self.consumers)
@@ -149,8 +187,15 @@ class Pipeline:
     def await_releases_at_exit(self) -> None:
         """Keep the block until every stage is free: no barrier waits for `tcgen05.commit`."""
 
+        ends = trace.role_ends()
+
         def drain() -> None:
-            with _dsl.when(self.producer.active()):
+            # At the kernel's end, the cursor would take a register from every other role.
+            end = ends.get(self.producer.name)
+            with (
+                nullcontext() if end is None else _dsl.before(end),
+                _dsl.when(self.producer.active()),
+            ):
                 for _ in range(self.stages):
                     self.acquire()
 
@@ -202,6 +247,7 @@ class FreeStage:
     def commit(self) -> None:
         """Hand the stage over, as soon as the copies issued for it land. Every warp calls."""
         self.pipeline.producer.require_caller("Stage.commit")
+        self.pipeline.note("commit")
         if self.pipeline.filled_by_threads:
             warp.require_whole("Stage.commit")
             self.barrier.arrive_after_copies()
@@ -220,7 +266,7 @@ class FullStage:
 
     def release(self) -> None:
         """Give the stage back once this warp's reads of it are done. Every warp calls."""
-        self.pipeline.require_consumer("Stage.release")
+        self.note_release("Stage.release")
         warp.require_whole("Stage.release")
         if analysis.callers().warps & warps_with_mmas_in_flight():
             require(
@@ -233,7 +279,19 @@ class FullStage:
         warp.sync()
         self.pipeline.signal_free(self.index, after_reads=True)
 
+    def note_release(self, call: str) -> None:
+        """Check a release, whoever makes it."""
+        self.pipeline.require_consumer(call)
+        self.pipeline.note("release")
+        here = set(_dsl.branches())
+        earlier: list[set[Any]] = trace.once(("released", _dsl.identity(self.index)), list)
+        require(
+            not any(there <= here or here <= there for there in earlier),
+            f"{call}: this stage has already been released. A second time would let the producer "
+            "overwrite a later one while it is read.",
+        )
+        earlier.append(here)
+
     def hold(self) -> None:
         """Leave the release to `Pipeline.release_held`. An MMA that reads the stage calls."""
-        self.pipeline.require_consumer("An MMA's release")
         self.pipeline.held[0] = self.index

@@ -12,7 +12,7 @@ from typing import Any
 import cutlass
 from cutlass import cute
 
-from tilekit import analysis, target, trace, warp
+from tilekit import _dsl, analysis, profiling, target, trace, warp
 from tilekit.errors import require, require_before_launch, require_constant, require_type
 from tilekit.roles import Role
 from tilekit.sync.registers import registers_at_launch, set_registers
@@ -84,6 +84,7 @@ class Team:
             target.SM_90.require("A cluster")
             options["cluster"] = shape
         kernel.launch(grid=grid, block=self.threads, **{"min_blocks_per_mp": 1, **options})
+        trace.run_final_checks()
 
     def run(self, **bodies: Callable[[], None]) -> None:
         """Run each role's function in its warps, with its budget. The whole block calls, once.
@@ -112,7 +113,9 @@ class Team:
         def run_section(roles: list[Role]) -> None:
             if roles[0].registers and target.REGISTER_BUDGETS:
                 set_registers(roles[0].registers)
-            _branch([(role.active(), bodies[role.name]) for role in roles])
+            _branch(
+                [(role.active(), partial(_run_role, role, bodies[role.name])) for role in roles]
+            )
 
         _branch(
             [
@@ -140,16 +143,19 @@ def _branch(cases: Sequence[tuple[Any, Callable[[], None]]], exhaustive: bool = 
     """A run-time if/elif chain. If `exhaustive`, the last case is the else."""
     (condition, body), *rest = cases
 
-    def then() -> None:
-        with _variables_restored(body):
-            body()
-
     if rest:
-        cutlass.if_generate(condition, then, lambda: _branch(rest, exhaustive))
+        cutlass.if_generate(condition, body, lambda: _branch(rest, exhaustive))
     elif exhaustive:
-        then()
+        body()
     else:
-        cutlass.if_generate(condition, then)
+        cutlass.if_generate(condition, body)
+
+
+def _run_role(role: Role, body: Callable[[], None]) -> None:
+    trace.role_names().append(role.name)
+    with _variables_restored(body), profiling.region(role.name):
+        body()
+    trace.role_ends()[trace.role_names().pop()] = _dsl.placeholder()
 
 
 @contextmanager

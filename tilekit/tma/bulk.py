@@ -30,7 +30,7 @@ def _size(call: str, nbytes: Any, limit: int | None = None) -> Int32:
         f"{rule}, which {nbytes if isinstance(nbytes, int) else 'this size'} is not. "
         "Round it down, and move the rest with ldst.",
     )
-    checked.ensure(lambda: Int32(nbytes) & (GRANULE - 1) == 0, f"{rule}, not {{}},", Int32(nbytes))
+    checked.ensure(lambda: Int32(nbytes) & (GRANULE - 1) == 0, f"{rule}, not {{}}", Int32(nbytes))
     return Int32(nbytes)
 
 

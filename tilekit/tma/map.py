@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from cutlass import Constexpr, Int32, Uint32, cute
 
-from tilekit import _dsl, analysis, checked, ptx, target, warp
+from tilekit import _dsl, analysis, checked, cluster, ptx, target, warp
 from tilekit.errors import name_of, refusal, require
 from tilekit.tile import Tile
 from tilekit.tma.rules import GRANULE, check_tensor, choose_box, encoding, hardware_layout
@@ -152,7 +152,19 @@ class Map:
     def scaled(self, index: Any, shape: tuple[int, ...]) -> "Box":
         """The tile at the start of block `index`, if the tensor is cut into blocks of `shape`."""
         side = dict(zip(self.tile_axes, shape, strict=True))
+        if checked.enabled():
+            for axis, at in enumerate(self._coordinates(index)):
+                self._ensure_index(axis, Int32(at), side.get(axis, 1))
         return Box(self, tuple(i * side.get(a, 1) for a, i in enumerate(self._coordinates(index))))
+
+    def _ensure_index(self, axis: int, index: Int32, side: int) -> None:
+        """A cluster's last blocks may be past the end. For anything else outside, there is `at`."""
+        count = (Int32(self.extents[axis]) - 1) // side + 1
+        checked.ensure(
+            lambda: (index >= 0) & (index < count + cluster.size() - 1),
+            f"tma.Map: index {{}} is outside the {{}} tiles that axis {axis} of {self.name} has",
+            *(index, count),
+        )
 
     def at(self, *coordinates: Any) -> "Box":
         """The tile whose first element has these coordinates. They may lie outside the tensor."""
@@ -165,7 +177,9 @@ class Map:
                 "Round the start down and skip the extra elements, or use ldst."
             )
         if not isinstance(start, int):
-            checked.ensure(lambda: start & (elements - 1) == 0, f"a tile {rule}, not {{}},", start)
+            checked.ensure(
+                lambda: start & (elements - 1) == 0, f"a tile {rule}, not at {{}}", start
+            )
         return Box(self, coordinates)
 
     def _coordinates(self, index: Any) -> tuple[Any, ...]:

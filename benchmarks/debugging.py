@@ -1,0 +1,34 @@
+"""What checked mode and a timeline cost, on the 4096 x 4096 x 4096 product."""
+
+import os
+from unittest.mock import patch
+
+import torch
+
+from benchmarks.gemm import operands
+from benchmarks.results import measure
+from tilekit import ops, profiling
+from tilekit.debug import timing
+
+SIZE = 4096
+
+
+def with_variable(name):
+    def product(a, b):
+        with patch.dict(os.environ, {name: "1"}):
+            return ops.matmul(a, b)
+
+    return product
+
+
+def run():
+    inputs = timing.cold_inputs(lambda: operands(SIZE, SIZE, SIZE))
+    cases = {
+        "checked mode": with_variable("TILEKIT_CHECK"),
+        "timeline": with_variable(profiling.SWITCH),
+    }
+    for product in cases.values():
+        assert torch.equal(product(*inputs[0]), ops.matmul(*inputs[0]))
+    yield from measure(
+        "Debugging", cases, ("off", ops.matmul), inputs, 2 * SIZE**3 / 1e12, "TFLOP/s"
+    )

@@ -7,7 +7,7 @@ from cutlass import Constexpr, Float32, Int32, Numeric, Uint32, cute
 from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, cluster, ldst, numeric, ptx, target, trace, warp
-from tilekit.errors import require, require_one_of
+from tilekit.errors import require, require_one_of, require_range
 from tilekit.target import WARP
 
 LANES = 128
@@ -43,6 +43,14 @@ def cta_group(call: str, pair: bool) -> str:
     return f"cta_group::{1 + pair}"
 
 
+def _require_uniform(call: str, argument: str, value: Any) -> None:
+    """Refuse a part of an address whose lowest bit provably differs within a warp."""
+    if isinstance(value, int) or warp.called_by_one_lane():
+        return
+    with _dsl.when(Int32(value) & 1 != 0):
+        warp.require_whole(call, f": `{argument}` must be the same in all its threads")
+
+
 @dataclass(frozen=True)
 class Tmem:
     """Some columns of tensor memory, in all 128 lanes. `memory[start:stop]` is a part of them."""
@@ -58,6 +66,11 @@ class Tmem:
         return LANES, 32 * self.columns // self.dtype.width
 
     def __getitem__(self, columns: slice) -> "Tmem":
+        require(
+            isinstance(columns, slice)
+            and all(isinstance(end, int | None) for end in (columns.start, columns.stop)),
+            "Tmem: indexing takes a slice with constant ends. For a run-time place, use `part`.",
+        )
         start, stop = columns.start or 0, self.columns if columns.stop is None else columns.stop
         require(
             0 <= start < stop <= self.columns and columns.step is None,
@@ -67,6 +80,7 @@ class Tmem:
 
     def part(self, index: Any, columns: int) -> "Tmem":
         """Part `index`, which may be a run-time value, of parts of that many columns."""
+        _require_uniform("Tmem.part", "index", index)
         first = index * columns if isinstance(index, int) else 0
         return replace(self[first : first + columns], address=self.address + index * columns)
 
@@ -85,6 +99,8 @@ class Tmem:
             shape != "32x32b" or lower_half is False,
             f"{call}: shape 32x32b covers all 32 of the warp's lanes, so it has no `lower_half`.",
         )
+        require_range(call, "lower_half", lower_half, 0, 1)
+        _require_uniform(call, "lower_half", lower_half)
         # A warp reaches only its own quarter of the lanes.
         lane = WARP * (warp.index() & 3) + 16 * Int32(lower_half)
         pieces, column = [], 0
@@ -110,10 +126,8 @@ class Tmem:
 
     def store(self, values: Any, shape: Shape = "32x32b", *, lower_half: Any = False) -> None:
         """Write what `load` would read. The whole warp calls. PTX: `tcgen05.st` and its wait."""
-        pieces, words = (
-            self._pieces("Tmem.store", shape, lower_half),
-            numeric.registers(values, Uint32),
-        )
+        pieces = self._pieces("Tmem.store", shape, lower_half)
+        words = numeric.registers(values, Uint32)
         needed = sum(count for *_, count in pieces)
         require(
             len(words) == needed and values.dtype is self.dtype,
@@ -144,14 +158,15 @@ def allocate(columns: int, dtype: type[Numeric] = Float32, *, pair: bool = False
     call = "tmem.allocate"
     group = cta_group(call, pair)
     require(type(columns) is int and columns > 0, f"{call}: `columns` must be a positive constant.")
-    require(analysis.block_threads() >= WARP, f"{call} needs a block of at least one whole warp.")
+    threads = analysis.block_threads()
+    require(threads % WARP == 0, f"{call} needs whole warps, but the block has {threads} threads.")
     arena = trace.at_entry("tensor memory", lambda: _open(group, pair))
     first = sum(arena.taken)
     arena.taken.append(-(-columns // 16) * 16)
     require(
         sum(arena.taken) <= COLUMNS,
         f"{call}: the kernel asks for {' + '.join(map(str, arena.taken))} columns, "
-        f"but tensor memory has {COLUMNS}. Use a narrower tile, or an accumulator with `buffers=1`.",
+        f"but tensor memory has {COLUMNS}. Narrow the tile, or give the accumulator `buffers=1`.",
     )
     return trace.at_entry(
         ("columns", first), lambda: Tmem(arena.base + first, columns, dtype, pair)
@@ -159,6 +174,7 @@ def allocate(columns: int, dtype: type[Numeric] = Float32, *, pair: bool = False
 
 
 def _synchronise(pair: bool) -> None:
+    """A barrier for the block or the pair, which also orders their tcgen05 work."""
     fence_before_sync()
     (cluster.sync if pair else arch.sync_threads)()
     fence_after_sync()
@@ -168,12 +184,12 @@ def _open(group: str, pair: bool) -> _Arena:
     slot, size = trace.allocate_shared("tensor memory's address", 4, 4), _dsl.placeholder()
     if pair:
         cluster.sync()  # The two blocks allocate together, so both must have started.
-    with _dsl.when(warp.index() == 0):
+    first_warp = warp.index() == 0
+    with _dsl.when(first_warp):
         ptx.emit(f"tcgen05.alloc.{group}.sync.aligned.shared::cta.b32", ptx.At(slot.toint()), size)
         ptx.emit(f"tcgen05.relinquish_alloc_permit.{group}.sync.aligned")
     _synchronise(pair)
     arena = _Arena(arch.make_warp_uniform(ldst.lds32(slot, dtype=Int32)), size)
-    first_warp = warp.index() == 0
 
     def close() -> None:
         _synchronise(pair)

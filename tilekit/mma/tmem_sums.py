@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count, product
 from typing import Any
 
 import cutlass
 from cutlass import Constexpr, Float16, Int32, Numeric, Uint16, Uint32, cute
 from cutlass.cute import arch
 
-from tilekit import _dsl, cluster, ldst, numeric, trace, warp
+from tilekit import _dsl, analysis, cluster, ldst, numeric, trace, warp
 from tilekit.errors import require
 from tilekit.fragment.fragment import BAND, Fragment
 from tilekit.mma import tmem, umma
-from tilekit.mma.operands import k_steps
+from tilekit.mma.operands import K_BYTES, k_steps
 from tilekit.mma.tmem import LANES, Tmem
+from tilekit.mma.umma import SCALE_COLUMNS
 from tilekit.roles import Role
 from tilekit.sync.mbarrier import Mbarrier
 from tilekit.sync.pipeline import FullStage
@@ -36,6 +38,8 @@ class TmemSums:
     role: Constexpr[Role]
     issuer: Constexpr[Role]
     buffers: Constexpr[int]
+    number: Constexpr[int]
+    """Which of the kernel's accumulators it is."""
 
     def __init__(
         self,
@@ -73,8 +77,10 @@ class TmemSums:
             issuer=issuer
             or replace(role, warps=1, registers=None, name=f"{role.name}'s first warp"),
             buffers=buffers,
+            number=next(trace.once("accumulators", count)),
         )
-        arch.sync_threads()  # The barriers' own synchronisation need not publish the flags.
+        # The barriers' own synchronisation need not publish the flags, which a peer also writes.
+        (cluster.sync if pair else arch.sync_threads)()
 
     def _turn(self, tile: Int32) -> tuple[Int32, Int32]:
         """A tile's buffer, and the parity of its use of that buffer."""
@@ -88,19 +94,19 @@ class TmemSums:
         here = self.issuer.active()
         return here & (cluster.rank() == 0) if self.memory.pair and here is not False else here
 
-    def _steps(self) -> set[str]:
-        """Which of `begin` and `end` the kernel has called so far."""
-        return trace.once("accumulator steps", set)
+    def _steps(self) -> list[str]:
+        """The calls of `begin` and `end` that have been traced so far."""
+        return trace.once(("accumulator steps", self.number), list)
 
-    def _require_after(self, call: str, step: str) -> None:
+    def _require_in_order(self, call: str, holds: object) -> None:
         require(
-            step in self._steps(),
+            holds,
             f"{call}: on Blackwell, other warps issue the MMAs than read the sums. Put the MMAs "
             "under `if acc.begin():`, and after that the reading under `if acc.end():`.",
         )
 
     def begin(self) -> Any:
-        self._steps().add("begin")
+        self._steps().append("begin")
         previous, pair = self.tile[0], self.memory.pair
         self.tile[0], self.started[0] = previous + 1, 0
         with _dsl.when(self.role.active()), _dsl.when(previous >= 0):
@@ -115,8 +121,8 @@ class TmemSums:
         return issuing
 
     def end(self) -> Any:
-        self._require_after("Accumulator.end", "begin")
-        self._steps().add("end")
+        self._require_in_order("Accumulator.end", self._steps())
+        self._steps().append("end")
         (buffer, parity), pair = self._turn(self.tile[0]), self.memory.pair
         with _dsl.when(self._issuing()):
             cutlass.if_generate(
@@ -138,7 +144,13 @@ class TmemSums:
 
     def mma(self, a: Any, b: cute.Tensor, stages: tuple[FullStage, ...], scales: Any) -> None:
         call, pair = "Accumulator.mma", self.memory.pair
-        self._require_after(call, "begin")
+        self._require_in_order(call, self._steps()[-1:] == ["begin"])
+        callers = analysis.calling_warps()
+        require(
+            callers == set(self.issuer.warp_range),
+            f"{call}: only {self.issuer} issues, but warps {sorted(callers)} get here, and each "
+            "would add the product. Put the MMAs under `if acc.begin():`.",
+        )
         require(
             not isinstance(a, Fragment),
             f"{call}: on Blackwell `a` comes from shared or tensor memory. Store it to a Tmem.",
@@ -160,57 +172,52 @@ class TmemSums:
             pair=pair,
             scaling=scales and ("nvfp4" if right.dtype is umma.FP4 else "mxfp8"),
         )
+        # A block of scales has 4 for each row. A step of MXFP8 takes one, and of NVFP4 all.
+        sharing = 4 if instruction.scaling == "mxfp8" else 1
+        require(len(ks) % sharing == 0, f"{call}: with mxfp8, K must be a multiple of 128.")
         started = self.started[0] != 0
         tmem.fence_after_sync()
         with warp.elected(call):
-            staged = scales and self._stage_scales(instruction, len(ks), *scales)
-            for i, k in enumerate(ks):
-                for slab in range(self.shape[0] // LANES):
-                    rows = left.part(i, 8) if isinstance(left, Tmem) else left.at(LANES * slab, k)
-                    operands = self._slab(slab), rows, right.at(0, k), i > 0 or started
-                    umma.issue(instruction, *operands, **staged[i][slab] if staged else {})
+            if scales:
+                a_scales, b_scales = (
+                    self._stage_scales(*operand, len(ks) // sharing)
+                    for operand in zip("ab", scales, self.shape, strict=True)
+                )
+            for (i, k), slab in product(enumerate(ks), range(self.shape[0] // LANES)):
+                block, scale_index = divmod(i, sharing)
+                umma.issue(
+                    instruction,
+                    self._slab(slab),
+                    left.part(i, K_BYTES // 4)
+                    if isinstance(left, Tmem)
+                    else left.at(LANES * slab, k),
+                    right.at(0, k),
+                    i > 0 or started,
+                    scales=scales and (a_scales[block].part(slab, SCALE_COLUMNS), b_scales[block]),
+                    scale_index=scale_index,
+                )
             for stage in stages:
                 free = stage.pipeline.empty[stage.index]
                 umma.commit(free, pair=pair, multicast=stage.pipeline.blocks > 1)
                 stage.pipeline.await_releases_at_exit()
         self.started[0] = 1
 
-    def _stage_scales(
-        self, instruction: umma.Instruction, steps: int, a: cute.Tensor, b: cute.Tensor
-    ) -> list[list[dict[str, Any]]]:
-        """Copy the scales to tensor memory. Say where they are, by step of K and slab."""
-        call, shared = "Accumulator.mma", 4 if instruction.scaling == "mxfp8" else 1
-        require(steps % shared == 0, f"{call}: with mxfp8, K must be a multiple of 128.")
-        deep, places = steps // shared, []
-        for name, scales, rows in ("a", a, self.shape[0]), ("b", b, self.shape[1]):
-            high, found = -(-rows // LANES), umma.scale_blocks(call, scales)
-            require(
-                found == high * deep,
-                f"{call}: `{name}` needs {high} x {deep} blocks of scales, but got {found}.",
-            )
-            size = umma.SCALE_COLUMNS * high
-            reserve = partial(tmem.allocate, size * deep, pair=instruction.pair)
-            memory = trace.once(("scales", name, size * deep), reserve)
-            places.append([memory.part(k, size) for k in range(deep)])
-            for k, place in enumerate(places[-1]):
-                for row in range(high):
-                    umma.copy_scales(scales, row * deep + k, place.part(row, umma.SCALE_COLUMNS))
-        return [
-            [
-                {
-                    "scales": (
-                        places[0][i // shared].part(slab, umma.SCALE_COLUMNS),
-                        places[1][i // shared],
-                    ),
-                    "scale_index": i % shared,
-                }
-                for slab in range(self.shape[0] // LANES)
-            ]
-            for i in range(steps)
-        ]
+    def _stage_scales(self, name: str, scales: cute.Tensor, rows: int, deep: int) -> list[Tmem]:
+        """Copy an operand's scales to tensor memory. Say where each block along K is."""
+        call = "Accumulator.mma"
+        high, found = -(-rows // LANES), umma.scale_blocks(call, scales)
+        require(
+            found == high * deep,
+            f"{call}: `{name}` needs {high} x {deep} blocks of scales, but got {found}.",
+        )
+        reserve = partial(tmem.allocate, found * SCALE_COLUMNS, pair=self.memory.pair)
+        memory = trace.once(("scales", self.number, name, found), reserve)
+        for k, row in product(range(deep), range(high)):
+            umma.copy_scales(scales, row * deep + k, memory.part(k * high + row, SCALE_COLUMNS))
+        return [memory.part(k, high * SCALE_COLUMNS) for k in range(deep)]
 
     def read(self) -> Fragment:
-        self._require_after("Accumulator.read", "end")
+        self._require_in_order("Accumulator.read", self._steps()[-1:] == ["end"])
         groups, tile = self.role.warps // WARPGROUP, self.tile[0]
         words = cute.make_rmem_tensor(self.shape[0] * self.shape[1] // self.role.threads, Uint32)
         loaded = []

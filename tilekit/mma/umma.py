@@ -144,6 +144,12 @@ def issue(
         (scales is None) == (instruction.scaling is None),
         f"{call}: `scales` goes with an instruction that has `scaling`, which needs it.",
     )
+    for label, memory, rows in zip("AB", scales or (), (LANES, instruction.n), strict=False):
+        columns = -(-rows * SCALE_COLUMNS // LANES)
+        require(
+            memory.columns >= columns,
+            f"{call}: the scales of {label} take {columns} columns, but have {memory.columns}.",
+        )
     left = ptx.At(a.address) if isinstance(a, Tmem) else a.bits()
     operands = ptx.At(d.address), left, b.bits(), instruction.bits(scale_index)
     factors = [ptx.At(memory.address) for memory in scales or ()]

@@ -18,7 +18,7 @@ from tilekit import _dsl, debug, runtime
 from tilekit.kernels.gemm import Config, gemm
 
 ARCH = "sm_100a"
-HAS_BLACKWELL = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] in (10, 11)
+HAS_BLACKWELL = support.LOCAL_ARCH.startswith(("sm_10", "sm_11"))
 
 
 def launch(pair):
@@ -47,13 +47,8 @@ def run(launcher, stand_ins, call):
     torch.cuda.synchronize()
 
 
-def on_gpu(tensor):
-    return tensor.cuda() if HAS_BLACKWELL else tensor
-
-
 def outcome(program, *tensors):
-    """Run a `Program` on copies of the tensors, and return what becomes of the last."""
-    tensors = tuple(map(on_gpu, tensors))
+    """Run a `Program` and return what becomes of its last tensor."""
     stand_ins = tuple(map(support.stand_in, tensors)), runtime.current_stream()
     run(program.launcher, stand_ins, lambda compiled: compiled(tensors))
     return tensors[-1]
@@ -97,7 +92,7 @@ def paired_gemm():
 @cache
 def example_gemm():
 
-    return compile_gemm(example.gemm, example.relu)
+    return compile_gemm(example.gemm.launcher, example.relu)
 
 
 def gemm_warps(compiled, tiles, steps):

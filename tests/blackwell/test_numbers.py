@@ -7,7 +7,7 @@ from cutlass import const_expr, cute
 
 import tilekit as tk
 from examples import block_scaled
-from tests.blackwell.support import launch, on_gpu, outcome, run
+from tests.blackwell.support import launch, outcome, run
 from tests.support import DTYPES, Program, assert_equal, integers, zeros
 from tilekit import cluster, mma, runtime, tma, warp
 from tilekit.kernels.gemm import Config, gemm
@@ -166,8 +166,8 @@ def test_accumulator(warps, m, sums, pair):
     ("pair", "through_tma"), [(True, True), (False, False)], ids=["pair, TMA", "multicast, direct"]
 )
 def test_gemm(pair, through_tma):
-    a, b = on_gpu(operand(700, 328, BF16, 1)), on_gpu(operand(328, 264, BF16, 2))
-    c = on_gpu(zeros(700, 264, dtype=BF16))
+    a, b = operand(700, 328, BF16, 1), operand(328, 264, BF16, 2)
+    c = zeros(700, 264, dtype=BF16)
     matrices = [
         runtime.matrix(cutlass.BFloat16, aligned=each) for each in (True, True, through_tma)
     ]
@@ -189,8 +189,8 @@ def test_block_scaled(scaling):
         codes = (2 * values.abs() + 8 * (values < 0)).to(U8)  # 1 and 2 are 0b010 and 0b100.
         dtype, data = umma.FP4, codes[..., ::2] | codes[..., 1::2] << 4
         scales = (2.0**exponents).to(E4M3)
-    inputs = [*on_gpu(data.view(U8)), *map(block_scaled.in_blocks, on_gpu(scales))]
-    c = on_gpu(zeros(rows, rows, dtype=F32))
+    inputs = [*data.view(U8), *map(block_scaled.in_blocks, scales)]
+    c = zeros(rows, rows, dtype=F32)
     run(block_scaled.block_scaled, block_scaled.stand_ins(dtype), lambda call: call(*inputs, c))
     a, b = values.double() * 2.0 ** exponents.repeat_interleave(group, 2)
     assert_equal(c, a @ b.T)

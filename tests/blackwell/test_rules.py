@@ -9,7 +9,7 @@ import tilekit as tk
 from tests.blackwell.folding import TMEM_BASE, named, walk
 from tests.blackwell.support import ptx_of
 from tests.support import refused
-from tilekit import mma, warp
+from tilekit import _dsl, mma, warp
 from tilekit.mma import tmem, umma, wgmma
 
 
@@ -129,6 +129,11 @@ def multiply(first, second):
     first.mma(tile(), tile())
 
 
+def multiply_in_issuer(first, second):
+    with _dsl.when(first.issuer.active()):
+        multiply(first, second)
+
+
 def on_one_lane(body):
     with warp.elected():
         body()
@@ -175,11 +180,11 @@ MISTAKES = {
     "128 contiguous rows": lambda: umma.copy(tile(64), tmem.allocate(32)),
     "dense blocks of 512 bytes": lambda: umma.copy_scales(tile(), 0, tmem.allocate(4)),
     "M must be a multiple of 128": lambda: mma.Accumulator((64, 128)),
-    "mma: .* under `if acc.begin": lambda: accumulate(multiply),
-    "mma: only .* issues, but warps": lambda: accumulate(begin, multiply),
+    "mma: .* under `if acc.begin": lambda: accumulate(multiply_in_issuer),
+    "mma belongs to .*first warp": lambda: accumulate(begin, multiply),
     "end: .* under `if acc.begin": lambda: accumulate(begin, lambda _, second: second.end()),
     "read: .* under `if acc.end": lambda: accumulate(begin, end, begin, lambda acc, _: acc.read()),
-    "mma: .* under `if acc.end": lambda: accumulate(begin, end, multiply),
+    "mma: .* under `if acc.end": lambda: accumulate(begin, end, multiply_in_issuer),
 }
 
 
@@ -187,6 +192,21 @@ MISTAKES = {
 def test_mistake(message):
     with refused(message):
         ptx_of(MISTAKES[message])
+
+
+def test_a_stage_can_be_released_by_hand_only_once_its_tile_has_ended():
+    def body(ended):
+        acc = mma.Accumulator((128, 128))
+        stage = tk.Pipeline(tk.Tile(Float16, (128, 64)), stages=1).wait()
+        with _dsl.when(acc.begin()):
+            acc.mma(*2 * stage.tiles)
+        if ended:
+            acc.end()
+        stage.release()
+
+    assert named(walk(ptx_of(lambda: body(ended=True))), r"mbarrier\.arrive")
+    with refused("an MMA may still be reading the stage"):
+        ptx_of(lambda: body(ended=False))
 
 
 def test_a_part_of_a_warp_cannot_have_tensor_memory():

@@ -44,11 +44,10 @@ def cta_group(call: str, pair: bool) -> str:
 
 
 def _require_uniform(call: str, argument: str, value: Any) -> None:
-    """Refuse a part of an address whose lowest bit provably differs within a warp."""
-    if isinstance(value, int) or warp.called_by_one_lane():
-        return
-    with _dsl.when(Int32(value) & 1 != 0):
-        warp.require_whole(call, f": `{argument}` must be the same in all its threads")
+    require(
+        isinstance(value, int) or not analysis.callers().must_vary(_dsl.term(value)),
+        f"{call}: `{argument}` must be the same in all the threads of a warp.",
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import cutlass
 from cutlass import Constexpr, Float16, Int32, Numeric, Uint16, Uint32, cute
 from cutlass.cute import arch
 
-from tilekit import _dsl, analysis, cluster, ldst, numeric, trace, warp
+from tilekit import _dsl, cluster, ldst, numeric, trace, warp
 from tilekit.errors import require
 from tilekit.fragment.fragment import BAND, Fragment
 from tilekit.mma import tmem, umma
@@ -18,7 +18,7 @@ from tilekit.mma.tmem import LANES, Tmem
 from tilekit.mma.umma import SCALE_COLUMNS
 from tilekit.roles import Role
 from tilekit.sync.mbarrier import Mbarrier
-from tilekit.sync.pipeline import FullStage
+from tilekit.sync.pipeline import FullStage, warps_with_mmas_in_flight
 from tilekit.target import WARPGROUP
 
 
@@ -134,6 +134,7 @@ class TmemSums:
         with _dsl.when(reading):
             self.full[buffer].wait(parity, name="a finished accumulator")
             tmem.fence_after_sync()
+        warps_with_mmas_in_flight().difference_update(self.role.warp_range)
         return reading
 
     def _end_blank(self, buffer: Int32) -> None:
@@ -145,12 +146,6 @@ class TmemSums:
     def mma(self, a: Any, b: cute.Tensor, stages: tuple[FullStage, ...], scales: Any) -> None:
         call, pair = "Accumulator.mma", self.memory.pair
         self._require_in_order(call, self._steps()[-1:] == ["begin"])
-        callers = analysis.calling_warps()
-        require(
-            callers == set(self.issuer.warp_range),
-            f"{call}: only {self.issuer} issues, but warps {sorted(callers)} get here, and each "
-            "would add the product. Put the MMAs under `if acc.begin():`.",
-        )
         require(
             not isinstance(a, Fragment),
             f"{call}: on Blackwell `a` comes from shared or tensor memory. Store it to a Tmem.",

@@ -64,6 +64,7 @@ def _parse(ptx):
     return statements, labels
 
 
+@cache
 def _fold(opcode, sources):
     """The result of an integer instruction; None for any other."""
     name, *modifiers = opcode.split(".")
@@ -78,6 +79,11 @@ def _fold(opcode, sources):
     if name not in _ARITHMETIC:
         return None
     return _ARITHMETIC[name](*sources) % (1 << int(types[0][1]) * (1 + ("wide" in modifiers)))
+
+
+@cache
+def _literal(token):
+    return int(token.rstrip("U"), 0) if re.fullmatch(r"-?(\d+|0x\w+?)U?", token) else None
 
 
 def walk(ptx, thread=0, *, rank=0, blocks=1, integers=(), extent=None):
@@ -95,8 +101,8 @@ def walk(ptx, thread=0, *, rank=0, blocks=1, integers=(), extent=None):
     known["%nctaid.x"] = blocks
 
     def value(token):
-        if re.fullmatch(r"-?(\d+|0x\w+?)U?", token):
-            return int(token.rstrip("U"), 0)
+        if _literal(token) is not None:
+            return _literal(token)
         base, _, offset = token.partition("+")
         return None if known.get(base) is None else known[base] + int(offset or 0)
 
@@ -125,7 +131,7 @@ def walk(ptx, thread=0, *, rank=0, blocks=1, integers=(), extent=None):
             low, high = values[1][:2]
             known[results[0]] = None if None in values[1] else high << int(opcode[5:]) // 2 | low
         elif name in _ARITHMETIC or name == "setp":
-            known[results[0]] = _fold(opcode, values[1:])
+            known[results[0]] = _fold(opcode, tuple(values[1:]))
         elif opcode.startswith("tcgen05.ld"):
             # Each word gets a label of its own, so that it can be followed to its store.
             words = tuple(range(len(steps) << 8, (len(steps) << 8) + len(results)))

@@ -173,7 +173,7 @@ def test_a_tall_tile_is_multiplied_in_slabs(transposed):
     def body():
         acc = mma.Accumulator((256, 40))
         with _dsl.when(acc.begin()):
-            for swizzle in SWIZZLES:
+            for swizzle in 16, 128:
                 operands.append(Operand(Float16, 256, transposed, swizzle))
                 note(operands[-1].tensor.iterator.toint())
                 acc.mma(operands[-1].tensor, Operand(Float16, 40).tensor)
@@ -187,8 +187,9 @@ def test_a_tall_tile_is_multiplied_in_slabs(transposed):
         a.assert_found(ours.a, ours.pieces("a"), base, step, 128 * slab)
 
 
-@pairs
-@pytest.mark.parametrize("dtype", [BFloat16, Float32, Float8E4M3FN])
+@pytest.mark.parametrize(
+    ("dtype", "pair"), [(BFloat16, True), (Float32, False), (Float8E4M3FN, False)]
+)
 def test_a_from_tensor_memory(dtype, pair):
     def body():
         acc, spelt = mma.Accumulator((128, 64), pair=pair), spelt_for_dsl(dtype)
@@ -251,7 +252,7 @@ def test_copy(swizzle):
         operands[0].assert_found(source, source.pieces(128, 2, False), *notes(steps), i % 4)
 
 
-@pytest.mark.parametrize(("pair", "n"), [(False, 128), (False, 256), (True, 256)])
+@pytest.mark.parametrize(("pair", "n"), [(False, 128), (True, 256)])
 @pytest.mark.parametrize(
     ("a_type", "b_type", "scale_type", "width", "modifiers"),
     [

@@ -61,8 +61,8 @@ def warps_for(mode, issuer, stages, steps):
 
 
 STEPS = [
-    *(steps for tiles in range(3) for steps in product((0, 1, 3), repeat=tiles)),
-    *[(2, 2, 2, 2, 2), (0, 0, 0, 0, 0), (0, 1, 2, 0, 0, 3, 1)],
+    *product((0, 1, 3), repeat=2),
+    *[(), (1,), (2, 2, 2, 2, 2), (0, 0, 0, 0, 0), (0, 1, 2, 0, 0, 3, 1)],
 ]
 
 

@@ -56,7 +56,7 @@ class Timeline:
         return {
             (role, name): taken / time[role, role]
             for (role, name), taken in sorted(time.items())
-            if name != role
+            if name != role and time[role, role] > 0
         }
 
     def __str__(self) -> str:
@@ -155,7 +155,9 @@ def decode(block: int, rows: np.ndarray) -> Iterator[Span]:
         count = int(headers[warp, 0])
         entries = range(1, min(count + 1, SPANS))
         role = known[rows[warp, entries[-1], 0]].role
-        yield Span(block, warp, role, role, times[warp, 0, 0], times[warp, entries[-1], 1])
+        yield Span(
+            block, warp, role, role, times[warp, 0, 0].item(), times[warp, entries[-1], 1].item()
+        )
         for i in entries:
             if (name := known[rows[warp, i, 0]].what) != role:
-                yield Span(block, warp, role, name, *times[warp, i])
+                yield Span(block, warp, role, name, *times[warp, i].tolist())

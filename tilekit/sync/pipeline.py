@@ -68,6 +68,7 @@ class Pipeline:
     pair: Constexpr[bool]
     """Whether a pair of blocks fills each stage together, for the first block's consumer alone."""
     filled_by_threads: Constexpr[bool]
+    released_by_threads: Constexpr[bool]
 
     def __init__(
         self,
@@ -92,11 +93,14 @@ class Pipeline:
         by_threads = len(maps) < len(operands)
         # Each warp commits, and each thread that may have used cp.async reports on its copies.
         fills = producer.warps + by_threads * producer.threads
-        frees = sum(role.warps for role in consumers)
+        # A warp releases as one, except where racecheck would then miss its other lanes' reads.
+        each_thread = by_threads and blocks == 1 and not target.UMMA
+        frees = sum(role.threads if each_thread else role.warps for role in consumers)
         fills, frees = (2 * fills, frees) if pair else (fills, blocks * frees)
         require(not (pair and by_threads), "Pipeline: only TMA can fill the stages of a pair.")
         vars(self).update(stages=stages, producer=producer, consumers=consumers)
         vars(self).update(blocks=blocks, pair=pair, filled_by_threads=by_threads)
+        vars(self).update(released_by_threads=each_thread)
 
         def set_up() -> None:
             with _dsl.when(warp.index() == producer.first_warp):
@@ -212,7 +216,7 @@ class Pipeline:
         """Arrive for this warp, in every block whose copies land in the stage."""
         free = self.empty[index]
         if self.blocks == 1:
-            free.arrive(warp.elect("Stage.release"))
+            free.arrive(self.released_by_threads or warp.elect("Stage.release"))
             return
         # A release at cluster scope would also wait for this thread's global stores.
         if after_reads:

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -73,11 +74,14 @@ def decorated():
     peers = {"bare TVM-FFI": lambda: kernel(x, y, 2.0)}
     yield from compare("scale(x, y, 2.0)", lambda: scale(x, y, 2.0), peers)
 
-    def in_turn(function):
-        pairs = itertools.cycle([(x, y), (x[:512], y[:512])])
+    def over(function, calls):
+        pairs = itertools.cycle(calls)
         return lambda: function(*next(pairs), 2.0)
 
-    yield from compare("two sizes in turn", in_turn(scale), {"bare TVM-FFI": in_turn(kernel)})
+    sizes = [(x[:size], y[:size]) for size in range(128, 1024, 128)]
+    shuffled = random.Random(0).choices(sizes, k=1000)
+    for case, calls in {"7 sizes in turn": sizes, "7 sizes at random": shuffled}.items():
+        yield from compare(case, over(scale, calls), {"bare TVM-FFI": over(kernel, calls)})
 
 
 def start(folder):

@@ -45,3 +45,8 @@ def test_each_public_name_is_in_the_reference():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_kernel_in_the_readme_is_the_examples():
+    (kernel,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    assert kernel in (ROOT / "examples/gemm.py").read_text()

@@ -18,40 +18,41 @@ from tilekit.runtime.constants import token
 from tilekit.runtime.parameters import declared_type, is_constant, scalar_type
 
 Launch = Callable[..., Any]
-Shortcut = tuple[Any, Any, Any]
-"""A context, a test of the tensors, and what to launch if a call has both."""
 
 CHECK_SETTINGS = ("TILEKIT_CHECK", "TILEKIT_CHECK_SECONDS", "TILEKIT_TIMELINE")
 _PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _NO_TENSOR = torch.empty(0, device="cpu")
-_NO_SHORTCUT: Shortcut = None, None, None
 _MAX_PLANS = 4096
 
 # A loop over the arguments would take longer than the launch, so each signature gets its own code.
 #
-# The latest plan is tried without reading any address. That is sound because it was made for
-# aligned tensors, and a kernel that counts on alignment refuses others before it launches.
-# Failing that, the key finds a few candidates, and `_matches` compares the tensors in full.
+# Programs repeat their calls, so the plan that followed the latest one last time is tried first,
+# without reading any address. That is sound for a plan made for aligned tensors, because a kernel
+# that counts on alignment refuses others before it launches.
+# Failing that, the key finds a few candidates, and `matches` compares the tensors in full.
 _DISPATCH = """
 def call{signature}:
     if _is_compiling():
         return _traced({by_name})
     _context = ({context})
-    _seen, _matches, _launch = _plans.latest
-    if _context == _seen and _matches({tensors_or_none}):
+    _latest = _plans.latest
+    _guess = _latest.successor
+    if _context == _guess.context and _guess.matches({tensors_or_none}):
+        if _guess is not _latest:
+            _plans.latest = _guess
         try:
-            return _launch({run_time})
+            return _guess.launch({run_time})
         except _Outdated:
             pass
     try:
         _key = (_context, {buckets})
     except RuntimeError:  # A tensor has no memory.
         _key = None
-    for _matches, _launch, _shortcut in _plans.by_key.get(_key, ()):
-        if _matches({plain_tensors}):
-            _plans.latest = _shortcut
+    for _guess in _plans.by_key.get(_key, ()):
+        if _guess.matches({plain_tensors}):
+            _plans.latest = _latest.successor = _guess
             try:
-                return _launch({run_time})
+                return _guess.launch({run_time})
             except _Outdated:
                 break
     return _plan(_key, _dict({by_name}))({run_time})
@@ -62,12 +63,21 @@ class Outdated(UsageError):
     """A bound kernel does not suit the call, or something that it captured has a new value."""
 
 
+class _Plan:
+    """What to launch for tensors that pass `matches`. Without a `context` it is never guessed."""
+
+    __slots__ = "context", "launch", "matches", "successor"
+
+    def __init__(self, context: Hashable, matches: Any, launch: Launch | None) -> None:
+        self.context, self.matches, self.launch, self.successor = context, matches, launch, self
+
+
 class _Plans(threading.local):
     """Each thread makes its own, since binding a kernel also gives the thread a CUDA context."""
 
     def __init__(self) -> None:
-        self.latest = _NO_SHORTCUT
-        self.by_key: dict[Hashable, list[tuple[Callable[..., bool], Launch, Shortcut]]] = {}
+        self.latest = _Plan(None, None, None)
+        self.by_key: dict[Hashable, list[_Plan]] = {}
 
     def add(self, key: tuple[Any, ...], values: list[Any], launch: Launch) -> None:
         if any(isinstance(v, torch.Tensor) and type(v) not in _PLAIN for v in values):
@@ -75,13 +85,13 @@ class _Plans(threading.local):
         if len(self.by_key) >= _MAX_PLANS:
             self.by_key.clear()
         tensors = [value if type(value) in _PLAIN else _NO_TENSOR for value in values]
-        matches = _torch.matcher(*tensors)
         aligned = (
             v is None or (type(v) in _PLAIN and v.data_ptr() % ALIGNMENT == 0) for v in values
         )
-        self.latest = (key[0], matches, launch) if all(aligned) else _NO_SHORTCUT
-        others = [entry for entry in self.by_key.get(key, ()) if not entry[0](*tensors)]
-        self.by_key[key] = [(matches, launch, self.latest), *others[:15]]
+        plan = _Plan(key[0] if all(aligned) else None, _torch.matcher(*tensors), launch)
+        self.latest.successor = self.latest = plan
+        others = [other for other in self.by_key.get(key, ()) if not other.matches(*tensors)]
+        self.by_key[key] = [plan, *others[:15]]
 
 
 def planned(

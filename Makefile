@@ -22,7 +22,8 @@ bench: .venv/installed
 sanitize: .venv/installed
 	for tool in memcheck racecheck synccheck; do \
 	  compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
-	    --kernel-name kns=kernel_cutlass $(BIN)/pytest tests/sync -m 'gpu and not long' || exit; \
+	    --kernel-name kns=kernel_cutlass \
+	    $(BIN)/pytest tests/sync -m 'gpu and not unsanitized' || exit; \
 	done
 
 .venv/installed: pyproject.toml

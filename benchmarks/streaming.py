@@ -59,9 +59,11 @@ def by_threads(bits, load=None, store=None, asynchronous=False):
 
 
 def by_tma(tiled):
+    tile = tk.Tile(Float32, (CHUNK // 32, 32), swizzle=128 if tiled else 0)
+
     @cute.kernel
     def kernel(x, y, tiled: Constexpr):
-        buffer, loaded = tk.Tile(Float32, (CHUNK // 32, 32)).allocate(), tk.Mbarrier.allocate(1)
+        buffer, loaded = tile.allocate(), tk.Mbarrier.allocate(1)
         block = cute.arch.block_idx()[0]
         if const_expr(tiled):
             tma.load(x[block, 0], buffer, loaded)
@@ -76,9 +78,7 @@ def by_tma(tiled):
 
     def mapped(vector):
         rows = cute.make_layout((vector.shape[0] // 32, 32), stride=(32, 1))
-        return (
-            tma.Map(cute.make_tensor(vector.iterator, rows), (CHUNK // 32, 32)) if tiled else vector
-        )
+        return tma.Map(cute.make_tensor(vector.iterator, rows), tile.shape) if tiled else vector
 
     @cute.jit
     def copy(x, y, stream):
@@ -89,12 +89,12 @@ def by_tma(tiled):
     return copy
 
 
-def compiled(launcher):
+def compiled(launcher, arch=None):
     length = cute.sym_int32(divisibility=CHUNK)
     vectors = [
         cute.runtime.make_fake_compact_tensor(Float32, (length,), assumed_align=32) for _ in "xy"
     ]
-    return runtime.compile(launcher, *vectors, runtime.current_stream())
+    return runtime.compile(launcher, *vectors, runtime.current_stream(), arch=arch)
 
 
 def against_ceiling(copies):
@@ -119,13 +119,15 @@ def against_ceiling(copies):
         )
 
 
+def launchers():
+    return {
+        **{f"ldg{bits}, stg{bits}": by_threads(bits) for bits in (32, 64, 128, 256)},
+        **{f"ldg128, {name}": by_threads(128, *hints) for name, hints in HINTS.items()},
+        **{f"cp.async, {bits} bits": by_threads(bits, asynchronous=True) for bits in (32, 128)},
+        "bulk TMA": by_tma(tiled=False),
+        "tiled TMA": by_tma(tiled=True),
+    }
+
+
 def run():
-    yield from against_ceiling(
-        {
-            **{f"ldg{bits}, stg{bits}": by_threads(bits) for bits in (32, 64, 128, 256)},
-            **{f"ldg128, {name}": by_threads(128, *hints) for name, hints in HINTS.items()},
-            **{f"cp.async, {bits} bits": by_threads(bits, asynchronous=True) for bits in (32, 128)},
-            "bulk TMA": by_tma(tiled=False),
-            "tiled TMA": by_tma(tiled=True),
-        }
-    )
+    yield from against_ceiling(launchers())

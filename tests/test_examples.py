@@ -4,6 +4,7 @@ import tokenize
 import cutlass
 import pytest
 
+from benchmarks import streaming
 from examples import gemm
 from tests.support import HAS_GPU, ROOT, python, require_gpu
 from tilekit import debug, runtime
@@ -39,3 +40,8 @@ def test_the_demo_runs_or_says_why_not():
         ["No Hopper or Blackwell GPU", "registers", "shared memory", "HGMMA"],
     )
     assert all(word in result.stdout for word in (on_gpu if HAS_GPU else without))
+
+
+@pytest.mark.parametrize("name", streaming.launchers())
+def test_the_benchmarks_copies_compile(name):
+    assert streaming.compiled(streaming.launchers()[name], "sm_90a")

@@ -49,9 +49,38 @@ def taking_turns(out):
 
 
 @pytest.mark.gpu
+@pytest.mark.unsanitized  # racecheck misses the hand-over from `odd`, in CUDA C++ too.
 def test_named_barriers_order_two_roles():
     out = zeros(200)
     taking_turns.run(out)
+    assert_equal(out, torch.arange(200))
+
+
+@pytest.mark.gpu
+def test_a_role_that_only_arrives_hands_its_writes_to_one_that_waits():
+    @program(team=TEAM)
+    @cute.kernel
+    def kernel(out):
+        value = tk.Tile(Int32, (1,)).allocate()
+        written, read = (tk.NamedBarrier(TEAM.even, TEAM.odd) for _ in range(2))
+
+        def even():
+            for step in range(out.shape[0]):
+                if TEAM.even.thread() == 0:
+                    value[0] = step
+                written.arrive()
+                read.sync()
+
+        def odd():
+            for step in range(out.shape[0]):
+                written.sync()
+                out[step] = value[0]
+                read.sync()
+
+        TEAM.run(even=even, odd=odd)
+
+    out = zeros(200)
+    kernel.run(out)
     assert_equal(out, torch.arange(200))
 
 

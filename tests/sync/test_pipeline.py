@@ -55,7 +55,7 @@ def arrangement(name):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ARRANGEMENTS)
-@pytest.mark.parametrize("steps", [20, pytest.param(10_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("steps", [20, pytest.param(10_000, marks=pytest.mark.unsanitized)])
 def test_no_consumer_sees_a_later_step(name, steps):
     kernel, roles = arrangement(name)
     x, out = integers(steps, 256), zeros(8, 384)

@@ -27,7 +27,6 @@ def numbering(per_warp, stages):
 
 
 @pytest.mark.gpu
-@pytest.mark.long
 @pytest.mark.parametrize("stages", [1, 3])
 @pytest.mark.parametrize("per_warp", [False, True])
 def test_tiles_written_by_threads_arrive_exactly_in_a_thousand_launches(per_warp, stages):

@@ -1,11 +1,8 @@
 """A launcher as the bytes of an object file: compiling to them, and calling them."""
 
-import ctypes
 import functools
 import inspect
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import tvm_ffi
@@ -24,6 +21,15 @@ class _AlreadyCompiled(BaseException):
     """Ends a compilation after the trace. The DSL would wrap an `Exception` in one of its own."""
 
 
+def as_call(specimen: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """A specimen's launcher, its arguments by position, and those that must go by keyword."""
+    launcher, *values = specimen
+    given = list(zip(inspect.signature(launcher).parameters.values(), values, strict=True))
+    args = tuple(value for p, value in given if p.kind != p.KEYWORD_ONLY)
+    kwargs = {p.name: value for p, value in given if p.kind == p.KEYWORD_ONLY}
+    return launcher, args, kwargs
+
+
 def compile(specimen: tuple[Any, ...], arch: str, options: str, context: str) -> tuple[bytes, bool]:
     """Trace a launcher, and compile it unless the cache has the code for that very trace.
 
@@ -38,17 +44,14 @@ def compile(specimen: tuple[Any, ...], arch: str, options: str, context: str) ->
             if cached := cache.read(key):
                 raise _AlreadyCompiled
 
-    launcher, *values = specimen
-    given = list(zip(inspect.signature(launcher).parameters.values(), values, strict=True))
-    args = [value for p, value in given if p.kind != p.KEYWORD_ONLY]
-    kwargs = {p.name: value for p, value in given if p.kind == p.KEYWORD_ONLY}
+    launcher, args, kwargs = as_call(specimen)
     settings = {"trace_finalize_hooks": look_up, **_dsl.EXPORT_ONLY}
     try:
         compiled = build.compile(launcher, *args, arch=arch, options=options, **kwargs, **settings)
     except _AlreadyCompiled:
         assert cached
         return cached, True
-    with _file_in_memory() as path, _dsl.compile_lock:
+    with build.file_in_memory() as path, _dsl.compile_lock:
         # The machines that share a home folder may have different processors.
         compiled.export_to_c(path, _SYMBOL, host_cpu="generic")
         with open(path, "rb") as file:
@@ -60,17 +63,7 @@ def compile(specimen: tuple[Any, ...], arch: str, options: str, context: str) ->
 
 @functools.cache  # Never unloaded, since a CUDA graph may still hold its kernels.
 def load(code: bytes) -> Callable[..., Any]:
-    with _file_in_memory() as path:
+    with build.file_in_memory() as path:
         with open(path, "wb") as file:
             file.write(code)
         return cute.runtime.load_module(path, enable_tvm_ffi=True)[_SYMBOL]
-
-
-@contextmanager
-def _file_in_memory() -> Iterator[str]:
-    """The DSL exports to and loads from paths, and no disk may be writable."""
-    descriptor = ctypes.CDLL(None).memfd_create(b"tilekit", 0)  # Conda's `os` lacks it.
-    try:
-        yield f"/proc/self/fd/{descriptor}"
-    finally:
-        os.close(descriptor)

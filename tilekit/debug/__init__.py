@@ -1,5 +1,9 @@
 """What the compiler made of a kernel."""
 
+from tilekit.debug.banks import SharedAccess
+from tilekit.debug.occupancy import Occupancy
+from tilekit.debug.pictures import draw
 from tilekit.debug.reports import Report, report
+from tilekit.runtime.build import PerformanceWarning
 
-__all__ = ["Report", "report"]
+__all__ = ["Occupancy", "PerformanceWarning", "Report", "SharedAccess", "draw", "report"]

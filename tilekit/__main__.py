@@ -1,12 +1,16 @@
-"""The command line: `python -m tilekit demo`."""
+"""The command line: `python -m tilekit demo` and `python -m tilekit report`."""
 
 import argparse
+import contextlib
+import functools
+import sys
+from collections.abc import Sequence
 
 import torch
 from cutlass import Arch
 
 from tilekit import UsageError, debug, ops, runtime, target
-from tilekit.debug import timing
+from tilekit.debug import lookup, timing
 from tilekit.ops import products
 
 _SIZE = 4096
@@ -44,20 +48,64 @@ def demo(arch: str | None) -> None:
     print(debug.report(*products.specimen(arch=arch), arch=arch))
 
 
-def main() -> None:
+def report_on(kernel: str, words: Sequence[str], arch: str) -> debug.Report:
+    path, _, name = kernel.rpartition(":")
+    if path:
+        module = lookup.load(path)
+        function = lookup.function_in(module, name)
+        given = lookup.arguments_for(function, words, vars(module))
+        return debug.report(function, *given.args, arch=arch, **given.kwargs)
+    # The module of an op says what the op compiles, in a function named `specimen`.
+    homes = {name: vars(sys.modules[getattr(ops, name).__module__]) for name in ops.__all__}
+    if "specimen" not in homes.get(name, ()):
+        known = ", ".join(name for name, home in homes.items() if "specimen" in home)
+        raise UsageError(f"report: {kernel!r} is neither an op ({known}) nor `file.py:function`.")
+    specimen = functools.partial(homes[name]["specimen"], arch=arch)
+    given = lookup.arguments_for(specimen, words, homes[name])
+    return debug.report(*specimen(*given.args, **given.kwargs), arch=arch)
+
+
+def report(argv: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m tilekit report", description="Say what a kernel compiles to."
+    )
+    parser.add_argument("kernel", help="an op such as matmul, or file.py:function")
+    parser.add_argument("arguments", nargs="*", default=[], help=lookup.HOW_TO_PASS)
+    _add_arch(parser, f"the target, such as {_HOPPER}; by default this machine's GPU")
+    forms = parser.add_mutually_exclusive_group()
+    for form in "ptx", "sass", "json":
+        forms.add_argument(f"--{form}", action="store_true", help=f"print {form.upper()} instead")
+    options = parser.parse_intermixed_args(argv)
+    if not (options.arch or torch.cuda.is_available()):
+        parser.error(f"there is no GPU to compile for. Name a target, as in --arch {_HOPPER}")
+    with contextlib.redirect_stdout(sys.stderr):  # What the user's file prints is not the report.
+        found = report_on(options.kernel, options.arguments, options.arch or runtime.local_arch())
+        if options.ptx or options.sass:
+            text = found.ptx if options.ptx else found.sass
+        else:
+            text = found.to_json() if options.json else str(found)
+    print(text)
+
+
+def _add_arch(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument("--arch", choices=Arch.__members__, metavar="ARCH", help=help)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m tilekit")
-    commands = parser.add_subparsers(required=True, metavar="command")
+    commands = parser.add_subparsers(required=True, metavar="command", dest="command")
     command = commands.add_parser(
         "demo", help="run the GEMM beside cuBLAS, or compile it if there is no GPU"
     )
-    command.add_argument(
-        "--arch",
-        choices=Arch.__members__,
-        metavar="ARCH",
-        help=f"only compile, for this target (such as {_HOPPER})",
-    )
+    _add_arch(command, f"only compile, for this target (such as {_HOPPER})")
+    # It has a parser of its own, since a subparser cannot take options between its arguments.
+    commands.add_parser("report", add_help=False, help="say what a kernel compiles to, with no GPU")
+    options, rest = parser.parse_known_args(argv)
     try:
-        demo(parser.parse_args().arch)
+        if options.command == "report":
+            report(rest)
+        else:
+            demo(parser.parse_args(argv).arch)
     except UsageError as error:
         parser.exit(1, f"{error}\n")
 

@@ -16,6 +16,7 @@ from cutlass import Float32, Int32, cute
 import tilekit as tk
 from tests.support import ARCH, ROOT, Program, program, require_gpu, zeros
 from tilekit import ldst
+from tilekit.debug import banks, listing, paths
 
 
 class Case(NamedTuple):
@@ -210,6 +211,27 @@ def test_run_time_values_matter_only_if_they_can_change_the_cost(index, expected
         words[index(t, x, n)] = t
 
     assert wavefronts(body) == [expected]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda t: (t - 100) // 7 + 20,
+        lambda t: (t * 2654435 >> 9 ^ t) & 4095,
+        lambda t: (t - 60 >> 2) * (t - 70 >> 3) + 50,
+        lambda t: ~t & 0x55 | (t & 3) << 9,
+        lambda t: t // (t // 16 + 1) + t * t // 37,
+    ],
+)
+@pytest.mark.parametrize("dtype", [cutlass.Int32, cutlass.Int64])
+def test_addresses_are_those_that_python_computes(index, dtype):
+    def body(words, t, x, n):
+        words[Int32(index(dtype(t)))] = t
+
+    (code,) = listing.kernels(storing(body, block=128).ptx)
+    ((_, address, _),) = paths.addresses(code, banks.instructions(code))
+    assert address.exact.all()
+    assert address.bits[0].tolist() == [4 * index(t) for t in range(128)]
 
 
 def test_only_the_lanes_that_take_a_branch_count():

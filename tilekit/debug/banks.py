@@ -47,7 +47,8 @@ def instructions(kernel: listing.Listing) -> list[Instruction]:
 
 def predict(kernel: listing.Listing) -> list[SharedAccess]:
     """The cost of each of `instructions(kernel)`."""
-    accesses, costs = instructions(kernel), defaultdict(set)
+    accesses = instructions(kernel)
+    costs: dict[Instruction, set[tuple[int, int] | None]] = defaultdict(set)
     if accesses:
         for access, address, active in paths.addresses(kernel, set(accesses)):
             costs[access] |= _costs(access, address, active)

@@ -83,7 +83,7 @@ def _parse(body: str, files: dict[str, str]) -> tuple[list[Instruction], dict[st
     # Inline PTX repeats its labels, each time within new braces, so a label is named by its scope.
     scopes, where = [0], None
     labels: dict[str, int] = {}
-    statements = []
+    statements: list[tuple[re.Match[str], list[int], str | None]] = []
     for token in _TOKEN.finditer(body):
         if token["file"]:
             where = f"{files[token['file']]}:{token['line']}" if int(token["line"]) else None

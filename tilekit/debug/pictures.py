@@ -95,7 +95,9 @@ def draw(layout: Tile | TileCopy | Fragment, path: str | os.PathLike | None = No
         title = f"Threads of {what}\nOne hue for each warp"
         hues = numbers // WARP / (numbers.max() // WARP + 1)
         shades = 0.12 + 0.5 * (numbers % WARP) / WARP
-    figure = _figure(title, *(_as_matrix(a, inner) for a in (numbers, hues, shades)), inner != 0)
+    along_rows = inner != 0 or numbers.ndim != 2
+    numbers, hues, shades = (_as_matrix(array, inner) for array in (numbers, hues, shades))
+    figure = _figure(title, numbers, hues, shades, along_rows)
     if path is not None:
         figure.savefig(path, dpi=110, bbox_inches="tight")
     return figure
@@ -119,7 +121,7 @@ def _figure(
 
     # Neighbours with one number become one box.
     lines = numbers if along_rows else numbers.T
-    run = int(np.gcd.reduce([lines.shape[1], *(np.diff(lines).any(0).nonzero()[0] + 1)]))
+    run = int(np.gcd.reduce([lines.shape[1], *(np.flatnonzero(np.diff(lines).any(0)) + 1)]))
     high, wide = (1, run) if along_rows else (run, 1)
     boxes = numbers[::high, ::wide][:_LONGEST_SIDE, :_LONGEST_SIDE]
     boxes = boxes[:, : _MOST_BOXES // len(boxes)]

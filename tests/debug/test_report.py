@@ -108,6 +108,14 @@ def test_static_memory_and_the_launchs_own_size_count():
     assert (report.occupancy.blocks, report.occupancy.limited_by) == (3, ("shared memory",))
 
 
+def test_a_functions_options_reach_ptxas():
+    def sass(options):
+        function = runtime.function(transpose.launcher, options=options)
+        return debug.report(function, META, arch="sm_90a").sass
+
+    assert len(sass("--ptxas-options '--opt-level 0'")) > len(sass(""))
+
+
 def test_accesses_are_counted_by_width(conflicting):
     assert conflicting.accesses == {
         "global load": {32: 1},

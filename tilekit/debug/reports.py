@@ -1,5 +1,6 @@
 """A kernel's resources and instructions, read from its PTX and SASS. No GPU is needed."""
 
+import argparse
 import json
 import math
 import re
@@ -155,7 +156,7 @@ class Report:
             for kind, widths in self.accesses.items()
         ]
         suspect = Counter(self.conflicts + self.unknown_banks)
-        clean = f"none in {len(self.banks) - suspect.total()} of {len(self.banks)} accesses"
+        clean = f"{len(self.banks) - suspect.total()} of {len(self.banks)} accesses have none"
         rows = {
             "target": [self.arch],
             "compile time": [f"{self.compile_seconds:.2f} s"],
@@ -203,7 +204,7 @@ def report(
                 launcher,
                 *args,
                 arch=arch,
-                options=f"{options} {flags} --keep-ptx --dump-dir {shlex.quote(folder)}",
+                options=f"{_verbose(options)} {flags} --keep-ptx --dump-dir {shlex.quote(folder)}",
                 trace_finalize_hooks=lambda dsl, module, name: inspect(module),
                 **kwargs,
             )
@@ -253,6 +254,14 @@ def report(
         compile_seconds=seconds,
         _ptx_with_lines=ptx_with_lines,
     )
+
+
+def _verbose(options: str) -> str:
+    """Compiler options that also have ptxas say what each kernel uses."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument("--ptxas-options", default="")
+    own = parser.parse_known_args(shlex.split(options))[0].ptxas_options
+    return f"{options} --ptxas-options={shlex.quote(f'{own} -v'.strip())}"
 
 
 def _total(parts: Iterable[tuple[int, str]]) -> int:

@@ -14,7 +14,6 @@ from cutlass import Arch, Numeric, cute
 
 from tilekit.errors import UsageError, require, user_line
 
-_OWN_DIAGNOSTICS = re.compile(r"(?:^|[\s,])-*(?:remark|warnings)")
 _REMEDIES = {
     "setmaxnreg": "Launch with `min_blocks_per_mp` or `team.launch`, and keep each role's work "
     "in the branch that sets its registers.",
@@ -105,8 +104,9 @@ def compile_with_log(
         f"compile: `arch` is {arch!r}, but must be one of {', '.join(Arch.__members__)}.",
     )
     with file_in_memory() as log:
-        if not _OWN_DIAGNOSTICS.search(f"{options} {os.environ.get('CUTE_DSL_COMPILER_OPT', '')}"):
-            options += f" --remark-filter ptxas --remark-output {log}"
+        if not _asks_for_diagnostics(options):
+            # `--remark-filter ptxas` gives the same log, but doubles the time that tracing takes.
+            options += f" cute{{diagnostic=ptx}} --remark-output {log}"
         try:
             compiled = cute.compile(
                 launcher, *args, options=f"--gpu-arch {arch} --enable-tvm-ffi {options}", **kwargs
@@ -116,6 +116,12 @@ def compile_with_log(
                 raise error.__cause__ from None
             raise
         return compiled, Path(log).read_text()
+
+
+def _asks_for_diagnostics(options: str) -> bool:
+    options += " " + os.environ.get("CUTE_DSL_COMPILER_OPT", "")
+    strict = os.environ.get("CUTE_DSL_WARNINGS_AS_ERRORS", "0") not in ("", "0")
+    return strict or bool(re.search(r"(?:^|[\s,])-*(?:remark|warnings|nvvm-diag)", options))
 
 
 def notices_in(log: str) -> tuple[str, ...]:

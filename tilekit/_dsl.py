@@ -16,6 +16,7 @@ from cutlass import Boolean, Int32, Int64, Numeric, cute
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import cuda, llvm, nvvm, scf
 from cutlass._mlir.dialects import cute as cute_ir
+from cutlass._mlir_helpers.op import loc_transform
 from cutlass.base_dsl.common import DSLCudaRuntimeError
 from cutlass.base_dsl.dsl_lock import dsl_lock
 from cutlass.cute.launch_facts import _get_launch_facts
@@ -56,9 +57,13 @@ def in_kernel() -> bool:
     return is_tracing() and _function().name in _KERNEL_OPS
 
 
-def kernel_identity() -> tuple[object, str]:
-    """A value that is equal for two calls exactly when one trace of one kernel makes both."""
-    return ir.Context.current, _function().attributes["sym_name"].value
+def current_trace() -> object:
+    """An object that is new for each launcher that is traced."""
+    return ir.Context.current
+
+
+def kernel_name() -> str:
+    return _function().attributes["sym_name"].value
 
 
 def launch_shape() -> tuple[tuple[int, int, int] | None, tuple[int, int, int] | None, int]:
@@ -112,10 +117,7 @@ def before_launch(argument: Any, emit: Callable[[Any], None]) -> None:
     number, launches = ir.BlockArgument(value).arg_number, []
 
     def visit(op: Any) -> Any:
-        if (
-            op.name == "cuda.launch_ex"
-            and op.attributes["callee"].value[-1] == kernel_identity()[1]
-        ):
+        if op.name == "cuda.launch_ex" and op.attributes["callee"].value[-1] == kernel_name():
             launches.append(op)
         return ir.WalkResult.ADVANCE
 
@@ -564,3 +566,43 @@ def serialised(module: Any) -> bytes | None:
     buffer = io.BytesIO()
     module.operation.write_bytecode(buffer)
     return buffer.getvalue()
+
+
+# Reports
+
+
+def inside_kernels(module: Any, visit: Callable[[str, int], None]) -> None:
+    """Call `visit` as if from within each kernel, with its name and its dynamic shared bytes."""
+    kernels = []
+
+    def collect(op: Any) -> Any:
+        if op.name in _KERNEL_OPS:
+            kernels.append(op)
+            return ir.WalkResult.SKIP
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(collect, ir.WalkOrder.PRE_ORDER)
+    for kernel in kernels:
+        asked = "smem.config_smem_size" in kernel.attributes  # By the launch's `smem=`.
+        nbytes = kernel.attributes["smem.config_smem_size"].value if asked else shared_bytes(kernel)
+        with ir.InsertionPoint.at_block_begin(kernel.regions[0].blocks[0]):
+            visit(kernel.attributes["sym_name"].value, nbytes)
+
+
+@contextmanager
+def recording_stacks() -> Iterator[None]:
+    """Locate each operation that is traced by the Python calls that led to it."""
+    with ir.loc_tracebacks(max_depth=24), loc_transform(lambda _: None):
+        yield
+
+
+def relocate(module: Any, wanted: Callable[[str], bool]) -> None:
+    """Move each operation to the innermost of its recorded calls that is in a `wanted` file."""
+
+    def visit(op: Any) -> Any:
+        calls = re.finditer(r'\("([^"]+)":(\d+):', str(op.location))
+        file, line = next((call.groups() for call in calls if wanted(call[1])), ("unknown", 0))
+        op.location = ir.Location.file(file, int(line), 0)
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)

@@ -12,8 +12,8 @@ from tilekit.errors import refusal, require, user_line
 T = TypeVar("T")
 
 # The DSL traces one kernel at a time, under a lock of its own.
-_kernel: object = None
-_memory: dict[Hashable, Any] = {}
+_trace: object = None
+_memory: dict[tuple[str, Hashable], Any] = {}
 
 
 def require_kernel(call: str) -> None:
@@ -29,13 +29,18 @@ def require_launcher(call: str) -> None:
 
 def once(key: Hashable, make: Callable[[], T]) -> T:
     """The result of `make`, called only the first time that this kernel asks for `key`."""
-    global _kernel, _memory
-    if _kernel != _dsl.kernel_identity():
-        _kernel, _memory = _dsl.kernel_identity(), {}
-    if key not in _memory:
-        _memory[key] = make()
-    value: T = _memory[key]
+    memory, key = _of_this_trace(), (_dsl.kernel_name(), key)
+    if key not in memory:
+        memory[key] = make()
+    value: T = memory[key]
     return value
+
+
+def _of_this_trace() -> dict[Any, Any]:
+    global _trace, _memory
+    if _trace is not _dsl.current_trace():
+        _trace, _memory = _dsl.current_trace(), {}
+    return _memory
 
 
 def at_entry(key: Hashable, emit: Callable[[], T]) -> T:
@@ -62,7 +67,9 @@ def finally_check(check: Callable[[], None]) -> None:
 
 def run_final_checks() -> None:
     """Run them now, at the end of a kernel, so that an error does not come from within the DSL."""
-    _run(_memory.get("checks", []))
+    for (_, key), checks in list(_of_this_trace().items()):
+        if key == "checks":
+            _run(checks)
 
 
 def _run(checks: list[Callable[[], None]]) -> None:

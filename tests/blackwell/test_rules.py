@@ -197,7 +197,9 @@ def test_mistake(message):
 def test_a_stage_can_be_released_by_hand_only_once_its_tile_has_ended():
     def body(ended):
         acc = mma.Accumulator((128, 128))
-        stage = tk.Pipeline(tk.Tile(Float16, (128, 64)), stages=1).wait()
+        pipe = tk.Pipeline(tk.Tile(Float16, (128, 64)), stages=1)
+        pipe.acquire().commit()
+        stage = pipe.wait()
         with _dsl.when(acc.begin()):
             acc.mma(*2 * stage.tiles)
         if ended:

@@ -148,7 +148,6 @@ def launch_cases():
 
 
 @pytest.mark.gpu
-@pytest.mark.long
 @pytest.mark.skipif(not shutil.which("ncu"), reason="needs Nsight Compute")
 def test_nsight_compute_counts_the_same():
     require_gpu()

@@ -178,6 +178,7 @@ def test_several_kernels_give_the_worst_figures():
 
     report = debug.report(both, META, arch="sm_90a")
     assert (report.shared_bytes, report.occupancy.blocks) == (131072 + 384, 1)
+    assert "32x1024 Float32" in report.shared_memory[0][1]
     assert (len(report.banks), len(report.conflicts)) == (6, 1)
 
 
@@ -213,6 +214,13 @@ def test_a_warning_that_is_an_error_stops_compile_all():
     variants = [runtime.function(dropping).variant(META, n, arch="sm_90a") for n in (48, 56)]
     with pytest.raises(debug.PerformanceWarning):
         runtime.compile_all(variants, workers=2)
+
+
+def test_warnings_come_back_from_the_workers_of_compile_all():
+    variants = [runtime.function(dropping).variant(META, n, arch="sm_90a") for n in (64, 72)]
+    with pytest.warns(debug.PerformanceWarning) as caught:
+        runtime.compile_all(variants, workers=2)
+    assert [w.filename for w in caught if w.category is debug.PerformanceWarning] == [__file__] * 2
 
 
 def test_the_users_own_remarks_are_left_alone(tmp_path):

@@ -128,3 +128,22 @@ def test_a_call_from_more_warps_than_its_roles_is_refused():
             Program(
                 kernel, host=lambda x, m=mistake: (x, m), block=384, min_blocks_per_mp=1
             ).report(zeros(1))
+
+
+def test_a_kernel_is_not_blamed_for_one_whose_trace_was_cut_short():
+    team = tk.Team(only=tk.Role(1))
+
+    @program(team=team)
+    @cute.kernel
+    def broken(out):
+        tk.Pipeline(tk.Tile(cutlass.Int32, (32,)), stages=1).wait()
+        tk.Role(0)
+
+    @program(team=team)
+    @cute.kernel
+    def plain(out):
+        out[0] = 1
+
+    with refused("Role"):
+        broken.report(zeros(1))
+    assert matching(plain.opcodes(zeros(1)), "st.global")

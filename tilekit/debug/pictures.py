@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilekit.debug.banks import BANK_BYTES, BANKS
-from tilekit.errors import UsageError, require, require_one_of, require_type
+from tilekit.errors import require, require_one_of, require_type
 from tilekit.fragment.fragment import BAND, Fragment
 from tilekit.ldst import TileCopy
 from tilekit.roles import Role
@@ -113,11 +113,8 @@ def _as_matrix(array: np.ndarray, inner: int) -> np.ndarray:
 def _figure(
     title: str, numbers: np.ndarray, hues: np.ndarray, shades: np.ndarray, along_rows: bool
 ) -> "Figure":
-    try:
-        from matplotlib.colors import hsv_to_rgb
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise UsageError("draw needs matplotlib: pip install 'tilekit[pictures]'") from None
+    from matplotlib.colors import hsv_to_rgb  # It takes a second to import.
+    from matplotlib.figure import Figure
 
     # Neighbours with one number become one box.
     lines = numbers if along_rows else numbers.T

@@ -19,7 +19,7 @@ import cutlass
 from tabulate import tabulate
 
 from tilekit import _dsl, runtime, trace
-from tilekit.debug import _dsl_additions, banks, listing, sass
+from tilekit.debug import banks, listing, sass
 from tilekit.debug.banks import SharedAccess
 from tilekit.debug.occupancy import Occupancy, occupancy
 from tilekit.errors import require
@@ -213,15 +213,15 @@ def report(
         allocations[kernel] = dynamic_bytes, trace.once("shared memory", list)
 
     def ptx_with_lines() -> str:
-        with _dsl.compile_lock, _dsl_additions.recording_stacks():
+        with _dsl.compile_lock, _dsl.recording_stacks():
             compiled, _ = compile(
-                "--generate-line-info", lambda module: _dsl_additions.relocate(module, _is_users)
+                "--generate-line-info", lambda module: _dsl.relocate(module, _is_users)
             )
         return compiled.artifacts.PTX
 
     start = time.perf_counter()
     compiled, log = compile(
-        "--keep-cubin", lambda module: _dsl_additions.inside_kernels(module, note_allocations)
+        "--keep-cubin", lambda module: _dsl.inside_kernels(module, note_allocations)
     )
     seconds = time.perf_counter() - start
     require(allocations, "report: the launcher starts no kernel.")

@@ -5,8 +5,10 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 from tilekit import _dsl
+from tilekit.runtime import build
 from tilekit.runtime.functions import Variant, instrumented
 
 _inherited: list[Variant] = []
@@ -33,7 +35,10 @@ def try_all(variants: Sequence[Variant], workers: int | None = None) -> Iterator
             warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
             results = pool.map(_trace, range(len(missing)))
         for variant in variants:
-            if variant in missing and (code := next(results)):
+            if variant in missing and (result := next(results)):
+                code, raised = result
+                for warning in raised:
+                    build.warn(warning)
                 variant.keep(code)
             yield variant
 
@@ -42,8 +47,11 @@ def _inherit(variants: list[Variant]) -> None:
     _inherited[:] = variants
 
 
-def _trace(index: int) -> bytes | None:
-    try:
-        return _inherited[index].trace()
-    except Exception:
-        return None
+def _trace(index: int) -> tuple[bytes, list[Any]] | None:
+    """The code, and the warnings for the parent to raise. One that is an error fails the worker."""
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            code = _inherited[index].trace()
+        except Exception:
+            return None
+    return code, [each.message for each in caught if isinstance(each.message, UserWarning)]

@@ -197,6 +197,9 @@ def named_barrier_ids() -> list["Term"]:
     return ids
 
 
+unaligned_sync, unaligned_arrive = primitives.barrier_cta_sync, primitives.barrier_cta_arrive
+
+
 def elect() -> Boolean:
     return Boolean(nvvm.elect_sync())
 

@@ -95,7 +95,7 @@ def test_named_barriers_get_the_lowest_ids_that_no_other_barrier_has():
         tk.NamedBarrier(TEAM.even, TEAM.odd).arrive()
         TEAM.run(even=lambda: tk.barrier(TEAM.even), odd=odd)
 
-    uses = re.findall(r"bar\.\w+\s+(\d+), (\d+);", kernel.report(zeros(1)).ptx)
+    uses = re.findall(r"bar(?:rier)?\.\w+\s+(\d+), (\d+);", kernel.report(zeros(1)).ptx)
     assert sorted(uses) == [("1", "96"), ("2", "192"), ("3", "64"), ("4", "128")]
 
 

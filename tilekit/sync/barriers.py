@@ -1,7 +1,8 @@
 """Named barriers, with ids handed out so that no two collide."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 from cutlass import Boolean, Constexpr, Int32, Int64
 from cutlass.cute import arch
@@ -48,14 +49,18 @@ class NamedBarrier:
         trace.at_exit(lambda: _dsl.define(self.id, lambda: _free_ids()[0]))
 
     def sync(self) -> None:
-        """Arrive and wait for the others. Whole warps call. PTX: `bar.sync`."""
+        """Arrive and wait for the others. Whole warps call. PTX: `barrier.sync`."""
         warp.require_whole("NamedBarrier.sync")
-        _meet(self.id, self.number, self.threads, wait=True)
+        # The aligned `bar.sync` promises one instruction for all, but each role has its own code.
+        with _waiting(self.number, self.threads):
+            _dsl.unaligned_sync(self.id, thread_count=self.threads)
 
     def arrive(self) -> None:
-        """Arrive without waiting. Whole warps call. PTX: `bar.arrive`."""
+        """Arrive without waiting. Whole warps call. PTX: `barrier.arrive`."""
         warp.require_whole("NamedBarrier.arrive")
-        _meet(self.id, self.number, self.threads, wait=False)
+        if checked.enabled():
+            _arrive_at_twin(self.number, self.threads)
+        _dsl.unaligned_arrive(self.id, self.threads)
 
 
 def _free_ids() -> list[int]:
@@ -66,22 +71,20 @@ def _free_ids() -> list[int]:
     return sorted(set(_IDS) - taken, reverse=None in taken)
 
 
-def _meet(id: Any, number: int, threads: int, *, wait: bool) -> None:
+def _arrive_at_twin(number: int, threads: int) -> Callable[[], Boolean]:
+    """A hardware barrier cannot time out, so an mbarrier goes first. Gives a test of that one."""
+    twin = trace.at_entry(("barrier twin", number), lambda: Mbarrier.allocate(threads))
+    where = ptx.At(twin.address)
+    phase = ptx.emit("mbarrier.arrive.shared.b64", Int64, where)
+    return lambda: ptx.emit("mbarrier.test_wait.shared.b64", Boolean, where, phase)
+
+
+def _waiting(number: int, threads: int) -> AbstractContextManager[None]:
+    """What checked mode and timelines put around a wait at a hardware barrier."""
     if checked.enabled():
-        # A hardware barrier cannot time out, so an mbarrier goes first.
-        twin = trace.at_entry(("barrier twin", number), lambda: Mbarrier.allocate(threads))
-        where = ptx.At(twin.address)
-        phase = ptx.emit("mbarrier.arrive.shared.b64", Int64, where)
-        if wait:
-            checked.bounded_wait(
-                lambda: ptx.emit("mbarrier.test_wait.shared.b64", Boolean, where, phase),
-                f"the {threads} threads of a barrier",
-            )
-    if not wait:
-        arch.barrier_arrive(barrier_id=id, number_of_threads=threads)
-        return
-    with profiling.region(profiling.WAIT + "a barrier"):
-        arch.barrier(barrier_id=id, number_of_threads=threads)
+        all_arrived = _arrive_at_twin(number, threads)
+        checked.bounded_wait(all_arrived, f"the {threads} threads of a barrier")
+    return profiling.region(profiling.WAIT + "a barrier")
 
 
 def barrier(role: Role | None = None) -> None:
@@ -92,7 +95,10 @@ def barrier(role: Role | None = None) -> None:
     warp.require_whole("barrier")
     if role.warps == 1:
         warp.sync()
-    elif role.warps == block.warps:
-        _meet(0, 0, role.threads, wait=True)
-    else:
-        trace.once(("barrier", role.warp_range), lambda: NamedBarrier(role)).sync()
+        return
+    id, number = 0, 0
+    if role.warps != block.warps:
+        own = trace.once(("barrier", role.warp_range), lambda: NamedBarrier(role))
+        id, number = own.id, own.number
+    with _waiting(number, role.threads):
+        arch.barrier(barrier_id=id, number_of_threads=role.threads)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from cutlass import Arch
 from cutlass.memory import get_smem_capacity_in_bytes
 
-from tilekit.target import WARP
+from tilekit.target import REGISTER_FILE, WARP
 
 _SCHEDULERS = 4  # Each has a quarter of the registers, and a warp takes all its own from one.
-_REGISTERS = 65536
 _RESERVED_BYTES = 1024  # Of shared memory, for each block.
 _WARPS_AND_BLOCKS = {
     **dict.fromkeys((80, 90, 100, 103), (64, 32)),
@@ -41,11 +40,11 @@ def occupancy(arch: str, threads: int | None, registers: int, shared: int) -> Oc
     if threads is None or version not in _WARPS_AND_BLOCKS:
         return None
     (most_warps, most_blocks), warps = _WARPS_AND_BLOCKS[version], -(-threads // WARP)
-    warps_by_registers = _REGISTERS // _SCHEDULERS // (WARP * _round_up(registers, 8)) * _SCHEDULERS
+    warps_per_scheduler = REGISTER_FILE // _SCHEDULERS // (WARP * _round_up(registers, 8))
     capacity = get_smem_capacity_in_bytes(f"sm_{version}") + _RESERVED_BYTES
     return Occupancy(
         {
-            "registers": warps_by_registers // warps,
+            "registers": warps_per_scheduler * _SCHEDULERS // warps,
             "shared memory": capacity // _round_up(shared + _RESERVED_BYTES, 128),
             "threads": most_warps // warps,
             "block slots": most_blocks,

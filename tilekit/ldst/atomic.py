@@ -4,23 +4,23 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import cutlass
-from cutlass import AddressSpace, BFloat16, Float16, Numeric, Uint16, Uint32, Uint64, cute
+from cutlass import AddressSpace, BFloat16, Numeric, Uint16, Uint32, Uint64, cute
 
 from tilekit import numeric, ptx, target
 from tilekit.errors import require
 from tilekit.ldst.access import Access
 from tilekit.ldst.address import locate
 from tilekit.ldst.hints import Scope, choice, scope_modifier
+from tilekit.numeric.conversion import HALVES
 
 Order = Literal["relaxed", "acquire", "release", "acq_rel"]
 
 _INTEGERS = {cutlass.Int32: "s32", Uint32: "u32", cutlass.Int64: "s64", Uint64: "u64"}
 _FLOATS = {cutlass.Float32: "f32", cutlass.Float64: "f64"}
-_HALVES = {Float16: "f16", BFloat16: "bf16"}
 _BITWISE = {dtype: f"b{dtype.width}" for dtype in _INTEGERS}
 _ANY = {dtype: f"b{dtype.width}" for dtype in (*_INTEGERS, *_FLOATS)}
 TYPES: dict[str, dict[type[Numeric], str]] = {
-    "add": {**_INTEGERS, cutlass.Int64: "u64", **_FLOATS, **_HALVES},
+    "add": {**_INTEGERS, cutlass.Int64: "u64", **_FLOATS, **HALVES},
     **dict.fromkeys(("min", "max"), _INTEGERS),
     **dict.fromkeys(("and", "or", "xor"), _BITWISE),
     **dict.fromkeys(("exch", "cas"), _ANY),
@@ -84,14 +84,14 @@ class Atomic:
             for v in (expected, value)
             if v is not None
         ]
-        pair = dtype in _HALVES and isinstance(value, cute.TensorSSA) and value.shape == (2,)
+        pair = dtype in HALVES and isinstance(value, cute.TensorSSA) and value.shape == (2,)
         require(
             all(
                 getattr(v, "dtype", None) is dtype and (pair or isinstance(v, Numeric))
                 for v in values
             ),
             f"{call}: the memory holds {dtype.__name__}, so the value must be one"
-            f"{', or a vector of two' * (dtype in _HALVES)}.",
+            f"{', or a vector of two' * (dtype in HALVES)}.",
         )
         bits = dtype.width * (2 if pair else 1)
         shared = element.memspace == AddressSpace.smem
@@ -102,7 +102,7 @@ class Atomic:
             scope_modifier(call, scope),
             access.space,
             self.op,
-            dtype in _HALVES and "noftz",
+            dtype in HALVES and "noftz",
             TYPES[self.op][dtype] + "x2" * pair,
         )
         word = (

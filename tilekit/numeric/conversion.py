@@ -9,6 +9,7 @@ from tilekit import ptx, target
 from tilekit.errors import require
 from tilekit.numeric.bits import elements, registers, shaped_like, vector
 
+HALVES: dict[type[Numeric], str] = {Float16: "f16", cutlass.BFloat16: "bf16"}
 FLOAT8: dict[type[Numeric], str] = {cutlass.Float8E4M3FN: "e4m3", cutlass.Float8E5M2: "e5m2"}
 
 

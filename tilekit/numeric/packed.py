@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from cutlass import BFloat16, Float16, Numeric, Uint32, cute
+from cutlass import BFloat16, Numeric, Uint32, cute
 
 from tilekit import ptx, target
 from tilekit.errors import require
 from tilekit.numeric.bits import map_words
+from tilekit.numeric.conversion import HALVES
 
-_TYPES = {Float16: "f16x2", BFloat16: "bf16x2"}
 _BF16_ONES, _BF16_NEGATIVE_ZEROS = 0x3F803F80, 0x80008000
 
 
@@ -19,7 +19,7 @@ def _apply(op: str, *values: Any) -> cute.TensorSSA:
             isinstance(v, cute.TensorSSA) and (v.dtype, v.shape) == (first.dtype, first.shape)
             for v in values
         )
-        and first.dtype in _TYPES,
+        and first.dtype in HALVES,
         f"{call}: expected vectors of one shape, all Float16 or all BFloat16.",
     )
 
@@ -34,7 +34,7 @@ def _apply(op: str, *values: Any) -> cute.TensorSSA:
             )
         rounding = name not in ("min", "max") and "rn"
         return ptx.emit(
-            ptx.opcode(name, rounding, _TYPES[first.dtype]), Uint32, *operands, pure=True
+            ptx.opcode(name, rounding, f"{HALVES[first.dtype]}x2"), Uint32, *operands, pure=True
         )
 
     return map_words(call, word, *values)

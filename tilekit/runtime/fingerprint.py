@@ -118,8 +118,9 @@ class Fingerprint:
     def watch(self) -> Callable[[], bool]:
         """A fast test that nothing is reassigned from now on. What tracing changed is left out."""
         reads = list(self._reads.values())
-        if _all_hold(reads)():
-            return _all_hold(reads)
+        unchanged = _all_hold(reads)
+        if unchanged():
+            return unchanged
         return _all_hold([read for read in reads if _all_hold([read])()])
 
     def _note(self, *read: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from tilekit import profiling
 from tilekit.errors import UsageError
 from tilekit.runtime import _torch
 from tilekit.runtime.arguments import ALIGNMENT
@@ -19,7 +20,7 @@ from tilekit.runtime.parameters import declared_type, is_constant, scalar_type
 
 Launch = Callable[..., Any]
 
-CHECK_SETTINGS = ("TILEKIT_CHECK", "TILEKIT_CHECK_SECONDS", "TILEKIT_TIMELINE")
+CHECK_SETTINGS = ("TILEKIT_CHECK", "TILEKIT_CHECK_SECONDS", profiling.SWITCH)
 _PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 _NO_TENSOR = torch.empty(0, device="cpu")
 _MAX_PLANS = 4096

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import count
 
 from cutlass import Boolean, Constexpr, Int32, Int64
 from cutlass.cute import arch
@@ -37,9 +38,7 @@ class NamedBarrier:
             0 < threads <= block,
             f"NamedBarrier: its roles have {threads} threads, but the block has {block}.",
         )
-        made: list[NamedBarrier] = trace.once("named barriers", list)
-        made.append(self)
-        number = len(made)
+        number = 1 + next(trace.once("named barriers", count))
         require(
             number <= len(_free_ids()),
             "NamedBarrier: a block has only 15, and all are taken. Reuse one, or use an Mbarrier.",

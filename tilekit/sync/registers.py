@@ -5,15 +5,13 @@ from cutlass.cute import arch
 from tilekit import _dsl, analysis, target, warp
 from tilekit.errors import require
 from tilekit.roles import require_budget
-from tilekit.target import WARP, WARPGROUP
-
-_REGISTER_FILE = 65536
+from tilekit.target import REGISTER_FILE, WARP, WARPGROUP
 
 
 def registers_at_launch() -> int:
     """The most registers that each thread can start with, as it does if the kernel has budgets."""
     threads = -(-analysis.block_threads() // (WARP * WARPGROUP)) * WARP * WARPGROUP
-    return min(256, _REGISTER_FILE // (max(_dsl.launch_shape()[2], 1) * threads) // 8 * 8)
+    return min(256, REGISTER_FILE // (max(_dsl.launch_shape()[2], 1) * threads) // 8 * 8)
 
 
 def set_registers(count: int, *, previous: int | None = None) -> None:

@@ -2,19 +2,18 @@
 
 from typing import Literal
 
-import cutlass
 from cutlass import Numeric
 
 from tilekit import ptx, target, trace, warp
 from tilekit.errors import require, require_constant, require_one_of
 from tilekit.ldst import atomic
+from tilekit.numeric.conversion import HALVES
 
 Reduction = Literal["add", "min", "max", "and", "or", "xor"]
 
-_HALVES = {cutlass.Float16: "f16", cutlass.BFloat16: "bf16"}
 _REDUCTIONS = {
-    "add": {**atomic.TYPES["add"], **{dtype: f"noftz.{name}" for dtype, name in _HALVES.items()}},
-    **{op: {**atomic.TYPES[op], **_HALVES} for op in ("min", "max")},
+    "add": {**atomic.TYPES["add"], **{dtype: f"noftz.{name}" for dtype, name in HALVES.items()}},
+    **{op: {**atomic.TYPES[op], **HALVES} for op in ("min", "max")},
     **{op: atomic.TYPES[op] for op in ("and", "or", "xor")},
 }
 

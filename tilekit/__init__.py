@@ -3,15 +3,16 @@
 from tilekit import clock, cluster, ldst, mma, tma, warp
 from tilekit.errors import KernelFault, UsageError
 from tilekit.fragment import Fragment
-from tilekit.numeric import bitcast, convert, packed, vector
+from tilekit.numeric import bitcast, convert, gelu, packed, relu, silu, vector
 from tilekit.profiling import region
 from tilekit.roles import Role
-from tilekit.schedule import TileOrder
+from tilekit.schedule import ClusterSum, StreamK, TileOrder
 from tilekit.sync import (
     Mbarrier,
     NamedBarrier,
     Pipeline,
     Team,
+    Turns,
     barrier,
     fence,
     grid_barrier,
@@ -21,27 +22,32 @@ from tilekit.sync import (
     wait_for_previous_kernel,
 )
 from tilekit.target import multiprocessors
-from tilekit.tile import Tile, transpose
+from tilekit.tile import Tile, broadcast, transpose
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ClusterSum",
     "Fragment",
     "KernelFault",
     "Mbarrier",
     "NamedBarrier",
     "Pipeline",
     "Role",
+    "StreamK",
     "Team",
     "Tile",
     "TileOrder",
+    "Turns",
     "UsageError",
     "barrier",
     "bitcast",
+    "broadcast",
     "clock",
     "cluster",
     "convert",
     "fence",
+    "gelu",
     "grid_barrier",
     "launch_cooperative",
     "ldst",
@@ -50,7 +56,9 @@ __all__ = [
     "multiprocessors",
     "packed",
     "region",
+    "relu",
     "set_registers",
+    "silu",
     "tma",
     "transpose",
     "vector",

@@ -21,6 +21,16 @@ def rank() -> Int32:
     return arch.block_idx_in_cluster() if size() > 1 else Int32(0)
 
 
+def plane() -> int:
+    """The blocks of the cluster that have one z, and so can share a multicast."""
+    return math.prod(trace.cluster_shape("cluster.plane")[:2])
+
+
+def depth_rank() -> Int32:
+    """This block's z in its cluster. PTX: `%cluster_ctaid.z`."""
+    return arch.block_in_cluster_idx()[2] if size() > plane() else Int32(0)
+
+
 def require_pair(call: str) -> None:
     require(
         trace.cluster_shape(call) == (2, 1, 1),
@@ -55,10 +65,14 @@ def outlive_peers() -> None:
     trace.at_exit(sync)
 
 
-def peer_address(call: str, address: Int32, peer: Any) -> Int32:
-    """Where a shared address of this block lies in block `peer`. PTX: `mapa`."""
+def peer_address(call: str, address: Int32, peer: Any, *, awaited: bool = False) -> Int32:
+    """Where a shared address of this block lies in block `peer`. PTX: `mapa`.
+
+    The cluster meets before it exits, unless the access is `awaited`: the peer waits for it.
+    """
     target.SM_90.require(f"{call} with a peer")
     require_range(call, "peer", peer, 0, size() - 1)
-    outlive_peers()
+    if not awaited:
+        outlive_peers()
     mapped: Int32 = ptx.emit("mapa.shared::cluster.u32", Int32, address, Int32(peer), pure=True)
     return mapped

@@ -1,12 +1,14 @@
 """A role: the warps of a block that share one job."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 
 from cutlass import Boolean, Constexpr, Int32
 from cutlass.cute import arch
 
-from tilekit import analysis, trace, warp
+from tilekit import _dsl, analysis, trace, warp
 from tilekit.errors import require, require_constant, require_type
 from tilekit.target import WARP
 
@@ -23,16 +25,23 @@ class Role:
     """Consecutive warps, with an optional budget of registers for each of their threads.
 
     A `Team` names its roles and chooses where each starts. A role used alone starts at
-    `first_warp`.
+    `first_warp`. With `copies`, that many sets of `warps` warps run the same code, each on work of
+    its own: see `Turns`.
     """
 
     warps: Constexpr[int]
     registers: Constexpr[int | None] = None
     first_warp: Constexpr[int] = 0
     name: Constexpr[str] = field(default="role", compare=False)
+    copies: Constexpr[int] = 1
 
     def __post_init__(self) -> None:
         require_constant("Role", "warps", self.warps, 1, 32)
+        require_constant("Role", "copies", self.copies, 1, 32 // self.warps)
+        require(
+            self.copies == 1 or self.warps.bit_count() == 1,
+            f"Role: copies have a power of two of warps each, not {self.warps}.",
+        )
         if self.registers is not None:
             require_budget("Role", self.registers)
 
@@ -55,7 +64,12 @@ class Role:
 
     @property
     def warp_range(self) -> range:
-        return range(self.first_warp, self.first_warp + self.warps)
+        return range(self.first_warp, self.first_warp + self.warps * self.copies)
+
+    @property
+    def all_copies(self) -> "Role":
+        """The warps of every copy, as one role."""
+        return replace(self, warps=len(self.warp_range), copies=1)
 
     def __str__(self) -> str:
         return f"`{self.name}` (warps {self.first_warp} to {self.warp_range[-1]})"
@@ -68,12 +82,32 @@ class Role:
         return (warp.index() >= self.first_warp) & (warp.index() < self.warp_range.stop)
 
     def warp(self) -> Int32:
-        """The calling warp's index within this role."""
-        return warp.index() - self.first_warp
+        """The calling warp's index within this role, or within its copy of it."""
+        index = warp.index() - self.first_warp
+        return index & self.warps - 1 if self.copies > 1 else index
 
     def thread(self) -> Int32:
-        """The calling thread's index within this role."""
-        return arch.linear_thread_idx() - WARP * self.first_warp
+        """The calling thread's index within this role, or within its copy of it."""
+        index = arch.linear_thread_idx() - WARP * self.first_warp
+        return index & self.threads - 1 if self.copies > 1 else index
+
+    def copy(self) -> Int32:
+        """Which copy of this role the calling thread is in."""
+        return (
+            self.all_copies.warp() >> self.warps.bit_length() - 1 if self.copies > 1 else Int32(0)
+        )
+
+    def at_end(self, emit: Callable[[], None]) -> None:
+        """Have this role's threads run `emit` once their work is done."""
+        ends = trace.role_ends()
+
+        def finish() -> None:
+            # At the kernel's end, this role's state would take registers from every other.
+            end = ends.get(self.name)
+            with nullcontext() if end is None else _dsl.before(end), _dsl.when(self.active()):
+                emit()
+
+        trace.at_exit(finish)
 
     def require_caller(self, call: str) -> None:
         """Refuse a call that provably is not made by this role's warps."""

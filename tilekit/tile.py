@@ -190,6 +190,23 @@ def stage_of(buffers: cute.Tensor, stage: Any) -> cute.Tensor:
 
 
 def transpose(tensor: cute.Tensor) -> cute.Tensor:
-    """A view of a matrix with its two axes exchanged. No data moves."""
-    require(cute.rank(tensor) == 2, f"transpose: expected a matrix, not shape {tensor.shape}.")
-    return _dsl.view(tensor.iterator, cute.select(tensor.layout, [1, 0]), tensor.element_type)
+    """A view of a tensor with its last two axes exchanged. No data moves."""
+    require(cute.rank(tensor) >= 2, f"transpose: expected a matrix, not shape {tensor.shape}.")
+    *batch, rows, columns = range(cute.rank(tensor))
+    layout = cute.select(tensor.layout, [*batch, columns, rows])
+    return _dsl.view(tensor.iterator, layout, tensor.element_type)
+
+
+def broadcast(tensor: cute.Tensor, along: tuple[bool, ...]) -> cute.Tensor:
+    """A view that repeats the first index of each axis for which `along` is true.
+
+    Those strides are then known to be 0, so a fragment loads each value only once. It suits a
+    tensor that torch has expanded.
+    """
+    require(
+        len(along) == cute.rank(tensor),
+        f"broadcast: `along` needs an entry for each of {cute.rank(tensor)} axes, not {along}.",
+    )
+    stride = tuple(0 if repeat else step for repeat, step in zip(along, tensor.stride, strict=True))
+    layout = cute.make_layout(tensor.shape, stride=stride)
+    return _dsl.view(tensor.iterator, layout, tensor.element_type)

@@ -15,7 +15,8 @@ from examples import gemm as example
 from tests import support
 from tests.blackwell.folding import walk
 from tilekit import _dsl, debug, runtime
-from tilekit.kernels.gemm import Config, gemm
+from tilekit.kernels.gemm import gemm
+from tilekit.ops.gemms import default_config
 
 ARCH = "sm_100a"
 HAS_BLACKWELL = support.LOCAL_ARCH.startswith(("sm_10", "sm_11"))
@@ -86,7 +87,7 @@ def compile_gemm(launcher, constant):
 @cache
 def paired_gemm():
     """The kernel of `ops.matmul`."""
-    return compile_gemm(gemm, Config(pair=True, stages=6))
+    return compile_gemm(gemm, default_config(ARCH))
 
 
 @cache

@@ -10,7 +10,8 @@ from examples import block_scaled
 from tests.blackwell.support import launch, outcome, run
 from tests.support import DTYPES, Program, assert_equal, integers, zeros
 from tilekit import cluster, mma, runtime, tma, warp
-from tilekit.kernels.gemm import Config, gemm
+from tilekit.kernels.gemm import gemm
+from tilekit.kernels.tiling import Config
 from tilekit.mma import tmem, umma
 
 pytestmark = pytest.mark.gpu
@@ -171,7 +172,11 @@ def test_gemm(pair, through_tma):
     matrices = [
         runtime.matrix(cutlass.BFloat16, aligned=each) for each in (True, True, through_tma)
     ]
-    stand_ins = *matrices, runtime.current_stream(), Config(n=64, pair=pair, blocks=2)
+    stand_ins = (
+        *matrices,
+        runtime.current_stream(),
+        Config(n=64, cluster=(2, 1, 1), pair=pair, blocks=2),
+    )
     run(gemm, stand_ins, lambda compiled: compiled(a, b, c))
     assert_equal(c, a.double() @ b.double())
 

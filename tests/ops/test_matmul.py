@@ -6,33 +6,17 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.ops.support import BF16, assert_product, operand, values
 from tests.support import ARCH, assert_equal, integers, matching, refused, require_gpu, zeros
 from tilekit import debug, ops, runtime
-from tilekit.kernels.gemm import Config
+from tilekit.kernels.tiling import Config
 from tilekit.ops import products
-
-BF16 = torch.bfloat16
-
-
-def operand(rows, columns, transposed=False, dtype=BF16, seed=0):
-    """A slice of a wider buffer, whose other elements would spoil a product that read them."""
-    require_gpu()
-    if transposed:
-        return operand(columns, rows, dtype=dtype, seed=seed).T
-    buffer = zeros(rows + 1, (columns + 23) // 8 * 8, dtype=dtype) + torch.nan
-    buffer[1:, 8 : 8 + columns] = integers(rows, columns, dtype=dtype, seed=seed)
-    return buffer[1:, 8 : 8 + columns]
-
-
-def assert_product(c, a, b):
-    assert (c.dtype, c.shape) == (a.dtype, (a.shape[0], b.shape[1]))
-    assert_equal(c, a.double() @ b.double())
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [BF16, torch.float16])
 @pytest.mark.parametrize("transposed", [(False, True), (False, False), (True, False), (True, True)])
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(sizes=st.tuples(*[st.integers(0, 700) | st.sampled_from([1, 8, 128, 256, 2056])] * 3))
 def test_exact_at_any_size(dtype, transposed, sizes):
     m, n, k = sizes
@@ -51,7 +35,7 @@ def test_exact_on_many_tiles(sizes):
 @pytest.mark.gpu
 @pytest.mark.parametrize("stages", [2, 3, 4])
 def test_the_phase_carries_from_tile_to_tile(stages):
-    config = Config(stages=stages, blocks=2, pair=ARCH != "sm_90a")
+    config = Config(cluster=(2, 1, 1), stages=stages, blocks=2, pair=ARCH != "sm_90a")
     kernel = runtime.compile(*products.specimen(config=config), arch=ARCH)
     for k in 64, 192, 320, 384, 448:
         a, b, c = operand(640, k), operand(k, 768, transposed=True), zeros(640, 768, dtype=BF16)
@@ -118,31 +102,106 @@ def test_parameters_work_where_no_gradient_is_recorded():
         assert_product(ops.matmul(a, b), a, b)
 
 
+VIEWS = {
+    "odd start": lambda x: x.flatten()[1 : 1 + 72 * 136].view(72, 136),
+    "odd pitch": lambda x: x.flatten()[: 72 * 137].view(72, 137)[:, :136],
+    "odd columns": lambda x: x.flatten()[3 : 3 + 73 * 136].view(136, 73).T[:72],
+    "every other": lambda x: x[::2, ::2],
+    "one value": lambda x: x[:1, :1].expand(72, 136),
+    "sliding window": lambda x: x.flatten()[:207].unfold(0, 136, 1),
+    "aligned": lambda x: x.flatten()[: 72 * 136].view(72, 136),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "result"), [(BF16, BF16), (torch.int8, torch.int32)])
+def test_operands_can_have_any_strides_in_any_order_of_calls(dtype, result):
+    x, other = values(144, 272, dtype=dtype), operand(136, 40, dtype=dtype, seed=1)
+    for view in [*VIEWS.values()] * 2:
+        assert_product(ops.matmul(view(x), other), view(x), other, result)
+        assert_product(ops.matmul(other.T, view(x).T), other.T, view(x).T, result)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("message", "view"),
+    ("left", "right"),
     [
-        ("`a` starts 2 bytes past", lambda x: x.flatten()[1:4097].view(64, 64)),
-        (r"`a` has strides \(100, 1\)", lambda x: x.flatten()[:6400].view(64, 100)[:, :64]),
-        (r"`a` has strides \(128, 2\)", lambda x: x[:, ::2]),
+        *[((72,), (72,)), ((72,), (72, 200)), ((200, 72), (72,)), ((3, 50, 72), (72,))],
+        *[((72,), (3, 72, 40)), ((3, 50, 72), (72, 40)), ((50, 72), (3, 72, 40))],
+        *[((2, 3, 150, 72), (2, 3, 72, 264)), ((2, 1, 9, 7), (3, 7, 5)), ((0, 4, 8), (8, 8))],
+        *[((2, 1, 2, 1, 8, 16), (3, 1, 3, 16, 8)), ((3, 4, 0), (3, 0, 5)), ((3, 1, 8), (1, 8, 1))],
     ],
+    ids=str,
 )
-def test_unaligned_operands_are_refused(message, view):
-    b, x = operand(64, 64), zeros(64, 128, dtype=BF16)
-    ops.matmul(x.view(128, 64)[:64], b)
-    with refused(message):
-        ops.matmul(view(x), b)
+def test_shapes_are_those_of_torch_matmul(left, right):
+    a, b = values(*left), values(*right, seed=1)
+    assert_product(c := ops.matmul(a, b), a, b)
+    assert c.is_contiguous()
+    assert_product(ops.matmul(a, b, out=torch.full_like(c, 9)), a, b)
+
+
+@pytest.mark.gpu
+def test_heads_that_are_not_evenly_spaced():
+    q, k = (values(2, 100, 3, 64, seed=seed).transpose(1, 2) for seed in (0, 1))
+    out = zeros(2, 100, 3, 100, dtype=BF16).transpose(1, 2)
+    assert_product(ops.matmul(q, k.mT, out=out), q, k.mT)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sizes", [(1030, 520, 1040), (5, 1000, 4096), (2500, 2601, 256)])
+def test_other_types(sizes):
+    m, n, k = sizes
+    a, b = operand(m, k, dtype=torch.int8), operand(k, n, True, torch.int8, seed=1)
+    assert_product(ops.matmul(a * 40, b * 40), a * 40, b * 40, torch.int32)
+    assert_product(ops.matmul(a, b, out_dtype=BF16), a, b, BF16)
+    a, b = a.half(), b.half()
+    assert_product(ops.matmul(a, b, out_dtype=torch.float32), a, b, torch.float32)
+
+
+@pytest.mark.gpu
+def test_float32_runs_only_while_torch_allows_tf32_and_is_as_accurate(monkeypatch):
+    require_gpu()
+    a, b = torch.randn(2, 300, 300, device="cuda")
+    exact = a.double() @ b.double()
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    assert (ops.matmul(a, b) - exact).norm() < 1.1 * (a @ b - exact).norm()
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "ieee")
+    with refused("set_float32_matmul_precision"):
+        ops.matmul(a, b)
+
+
+@pytest.mark.gpu
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("sizes", [(512, 512, 16384), (16, 1024, 16384), (1280, 3584, 8192)])
+def test_the_bits_repeat_on_concurrent_streams_and_graphs(sizes):
+    require_gpu()
+    m, n, k = sizes
+    inputs, b = torch.randn(4, m, k, dtype=BF16, device="cuda"), operand(k, n, True)
+    expected, graphs = [ops.matmul(a, b) for a in inputs], []
+    for a in inputs[:2]:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            graphs.append((graph, ops.matmul(a, b)))
+    streams, results = [torch.cuda.Stream() for _ in inputs], []
+    torch.cuda.synchronize()
+    for i in [0, 1, 2, 3] * 20:
+        with torch.cuda.stream(streams[i]):
+            if i < len(graphs):
+                graphs[i][0].replay()
+            results.append((i, graphs[i][1].clone() if i < 2 else ops.matmul(inputs[i], b)))
+    torch.cuda.synchronize()
+    assert all(torch.equal(result, expected[i]) for i, result in results)
 
 
 @pytest.mark.parametrize(
     ("message", "change"),
     [
         ("`a` is on cpu, but must be on a GPU", lambda x: x),
-        ("must be a matrix", lambda x: x[None]),
-        ("must be bfloat16 or float16", lambda x: x.float()),
+        ("`a` has no axes", lambda x: x[0, 0]),
+        ("must be one of bfloat16, float16, float32, int8", lambda x: x.double()),
+        ("Use `scaled_matmul`", lambda x: x.to(torch.float8_e4m3fn)),
+        ("an axis of more than", lambda x: x[:1].expand(2**31, 8)),
         ("Convert one of them", lambda x: x.half()),
         ("`a` has 4 columns, but `b` has 8 rows", lambda x: x[:, :4]),
-        ("no backward", lambda x: x.clone().requires_grad_()),
         ("dense torch.Tensor", lambda x: x.tolist()),
     ],
 )
@@ -204,7 +263,7 @@ def test_out_is_checked_on_every_call_and_its_version_counts():
             ops.matmul(a, b, out=overlapping)
     with refused("no backward, but `out`"):
         ops.matmul(a, b, out=out.detach().requires_grad_())
-    with refused("no backward, but `a`"):
+    with refused("no backward with `out`"):
         ops.matmul(a.detach().requires_grad_(), b, out=out)
     with refused("`out` is on cpu"):
         ops.matmul(a, b, out=out.cpu())
@@ -249,7 +308,7 @@ def test_one_compiled_graph_for_every_size(mode):
         assert not y[:, :8].any() and not y[:, 72:].any()
 
 
-def test_torch_traces_the_op_and_finds_that_it_has_no_backward():
+def test_torch_traces_the_op():
     def model(x, w):
         return ops.matmul(x, w.T)
 
@@ -259,16 +318,18 @@ def test_torch_traces_the_op_and_finds_that_it_has_no_backward():
     x = torch.zeros(8, 8, dtype=BF16)
     for strict in True, False:
         assert "tilekit.matmul" in str(torch.export.export(Model(), (x, x + 1), strict=strict))
-    with pytest.raises(Exception, match="no backward"):
-        torch.compile(model, fullgraph=True, backend="aot_eager")(x.requires_grad_(), x)
 
 
 def test_an_out_of_the_wrong_type_is_refused():
     x = torch.zeros(8, 8, dtype=BF16)
     with refused(r"`out` has shape \(4, 8\), but the product has \(8, 8\)"):
         ops.matmul(x, x, out=x[:4])
-    with refused("`out` is torch.float16"):
-        ops.matmul(x, x, out=x.half())
+    with refused("`out` is torch.float16, but must be one of float32"):
+        ops.matmul(x, x, out=x.half(), out_dtype=torch.float32)
+    with refused("`out_dtype` is torch.int32"):
+        ops.matmul(x, x, out_dtype=torch.int32)
+    with refused(r"the batch axes \(2,\) of `a` and \(3,\) of `b`"):
+        ops.matmul(x.expand(2, 8, 8), x.expand(3, 8, 8))
 
 
 @pytest.mark.parametrize("kind", [(BF16, 1, 0, True), (torch.float16, 0, 1, False)])

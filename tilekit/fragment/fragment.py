@@ -1,16 +1,15 @@
 """A tile held in the registers of a role, in the layout that the MMAs produce."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cutlass import AddressSpace, Constexpr, Int32, Int64, Numeric, cute, select_
+from cutlass import AddressSpace, Constexpr, Int32, Numeric, cute
 
-from tilekit import analysis, ldst, numeric, target, warp
+from tilekit import analysis, numeric
 from tilekit.errors import require
-from tilekit.ldst.address import contiguous_axis
+from tilekit.fragment.memory import read_global, write_global, write_shared
 from tilekit.roles import Role
-from tilekit.tile import offsets, require_shared
 
 BAND = 16
 """The rows that one warp holds together."""
@@ -58,91 +57,67 @@ class Fragment:
         first = (band * self.shape[1] + column) // 2
         return self.values[first : first + width // 2]
 
-    def first_row(self, band: int) -> Int32:
+    def first_row(self, band: Any) -> Int32:
         """Where one of this warp's bands starts."""
         turn = band * self.role.warps + self.role.warp()
         return BAND * ((turn & -8) + 2 * (turn & 3) + (turn >> 2 & 1) if self.by_quarters else turn)
 
-    def store(self, tensor: cute.Tensor, index: tuple[Any, Any] = (0, 0)) -> None:
+    def columns(self, start: int, stop: int) -> "Fragment":
+        """The columns from `start` up to `stop`, which are constant multiples of 8."""
+        require(
+            all(type(n) is int and n % 8 == 0 for n in (start, stop))
+            and 0 <= start < stop <= self.shape[1],
+            f"Fragment.columns: {start} to {stop} must be constant multiples of 8, in order, "
+            f"from 0 to {self.shape[1]}.",
+        )
+        pieces = [self.piece(band, start, stop - start) for band in range(self.bands)]
+        values = numeric.vector([value for piece in pieces for value in piece.to_elements()])
+        return replace(self, values=values, shape=(self.shape[0], stop - start))
+
+    @staticmethod
+    def load(tensor: cute.Tensor, index: tuple[Any, ...], *, like: "Fragment") -> "Fragment":
+        """Read tile `index` of a global matrix, dealt out as `like` is. The whole role calls.
+
+        Outside the matrix it reads zeros. For a row or a column vector, pass its `broadcast`.
+        """
+        *batch, top, left = like._corner("Fragment.load", tensor, index)
+        if analysis.unreachable():
+            return like.to(tensor.element_type)
+        repeats = isinstance(tensor.stride[-2], int) and tensor.stride[-2] == 0
+        values: list[Numeric] = []
+        for band in range(1 if repeats else like.bands):
+            values += read_global(tensor, (*batch, top + like.first_row(band), left), like.shape[1])
+        return replace(like, values=numeric.vector(values * (like.bands if repeats else 1)))
+
+    def store(self, tensor: cute.Tensor, index: tuple[Any, ...] = (0, 0)) -> None:
         """Write tile `index` of a matrix in global or shared memory. The whole role calls.
 
         Values are converted to the matrix's type, and those outside a global matrix are dropped.
+        A global tensor may have more axes before the matrix's, each with an index.
         """
         call = "Fragment.store"
-        self.role.require_caller(call)
-        require(
-            isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) == 2,
-            f"{call}: expected a matrix and two indices, not {tensor} and {index}.",
-        )
+        *batch, top, left = self._corner(call, tensor, index)
         if analysis.unreachable():
             return
-        converted = self.to(tensor.element_type)
-        top, left = (i * n for i, n in zip(index, self.shape, strict=True))
-        if tensor.memspace == AddressSpace.smem:
-            for axis, start in enumerate((top, left)):
-                end = self.shape[axis] + (start if isinstance(start, int) else 0)
-                require(
-                    end <= cute.size(tensor, [axis]),
-                    f"{call}: tile {index} of shape {self.shape} lies outside {tensor.shape}.",
-                )
-        write = write_shared if tensor.memspace == AddressSpace.smem else _write_global
+        converted, shared = self.to(tensor.element_type), tensor.memspace == AddressSpace.smem
+        for axis, start in enumerate((top, left) if shared else ()):
+            end = self.shape[axis] + (start if isinstance(start, int) else 0)
+            require(
+                not batch and end <= cute.size(tensor, [axis]),
+                f"{call}: tile {index} of shape {self.shape} lies outside {tensor.shape}.",
+            )
         for band in range(self.bands):
-            write(converted.piece(band, 0, self.shape[1]), tensor, top + self.first_row(band), left)
-
-
-def _pairs(values: cute.TensorSSA) -> Iterator[tuple[int, int, cute.TensorSSA]]:
-    """Each two neighbours of a band: their row and column, less the lane's own, and the two."""
-    for i in range(cute.size(values.shape) // 2):
-        yield 8 * (i % 2), 8 * (i // 2), values[2 * i : 2 * i + 2]
-
-
-def _lane_origin(row: Any, column: Any) -> tuple[Int32, Int32]:
-    return row + (warp.lane() >> 2), column + 2 * (warp.lane() & 3)
-
-
-def write_shared(values: cute.TensorSSA, tile: cute.Tensor, row: Any, column: Any) -> None:
-    """Write one band to shared memory, with its first element at (row, column)."""
-    require_shared("Fragment.store", tile)
-    count, lane, width = cute.size(values.shape), warp.lane(), values.dtype.width
-    axis = contiguous_axis("Fragment.store", tile.layout)
-    outer = offsets(tile)[1 - axis]
-    if width == 16 and target.SM_90 and all(offset % 8 == 0 for offset in outer):
-        for first in range(0, count, 8):
-            # Each 8 lanes point at one matrix: the two halves of 8 columns, then of 8 more.
-            half, block = (lane >> 3) & 1, (column + 2 * first) // 8 + (lane >> 4)
-            if axis == 1:
-                index = (row + 8 * half + (lane & 7), block)
+            values, row = converted.piece(band, 0, self.shape[1]), top + self.first_row(band)
+            if shared:
+                write_shared(values, tensor, row, left)
             else:
-                index = (row // 8 + half, 8 * block + (lane & 7))
-            part = values[first : min(first + 8, count)]
-            ldst.stmatrix(tile, part, index=index, transpose=axis == 0)
-        return
-    row, column = _lane_origin(row, column)
-    for down, right, pair in _pairs(values):
-        if axis == 1 and all(offset % 2 == 0 for offset in outer):
-            ldst.SharedStore(2 * width)(tile, pair, index=(row + down, (column + right) >> 1))
-        else:
-            for i, value in enumerate(pair.to_elements()):
-                ldst.SharedStore(width)(tile, value, index=(row + down, column + right + i))
+                write_global(values, tensor, (*batch, row, left))
 
-
-def _write_global(values: cute.TensorSSA, matrix: cute.Tensor, row: Any, column: Any) -> None:
-    require(
-        cute.depth(matrix.layout) == 1, f"Fragment.store: {matrix.layout} is not a plain matrix."
-    )
-    (rows, columns), (pitch, step), width = matrix.shape, matrix.stride, values.dtype.width
-    paired = (
-        isinstance(step, int)
-        and step == 1
-        and cute.get_divisibility(pitch) % 2 == cute.get_divisibility(columns) % 2 == 0
-        and matrix.iterator.alignment >= 2 * width // 8
-    )
-    # A tile lies wholly before the matrix, or not at all.
-    rows = Int32(select_((Int32(row) >= 0) & (Int32(column) >= 0), Int32(rows), Int32(-(2**31))))
-    row, column = _lane_origin(row, column)
-    origin = matrix.iterator + (Int64(row) * pitch + Int64(column) * step)
-    for down, right, pair in _pairs(values):
-        for i, value in enumerate([pair] if paired else pair.to_elements()):
-            inside = (row + down < rows) & (right + i < columns - column)
-            pointer = origin + (Int64(pitch) * down + Int64(step) * (right + i))
-            ldst.GlobalStore(2 * width if paired else width)(pointer, value, inside)
+    def _corner(self, call: str, tensor: cute.Tensor, index: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The coordinates of a tile's first element."""
+        self.role.require_caller(call)
+        require(
+            isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) >= 2,
+            f"{call}: expected a matrix and an index for each axis, not {tensor} and {index}.",
+        )
+        return *index[:-2], index[-2] * self.shape[0], index[-1] * self.shape[1]

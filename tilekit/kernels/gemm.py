@@ -1,80 +1,138 @@
-"""c = a @ b: a persistent, warp-specialised GEMM with multicast loads."""
+"""c = epilogue(a @ b): one persistent, warp-specialised main loop, for every shape."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import cutlass
-from cutlass import Constexpr, const_expr, cute
+from cutlass import Constexpr, Float32, Int32, TFloat32, const_expr, cute
 
 import tilekit as tk
 from tilekit import mma, tma
-
-TEAM = tk.Team(math=tk.Role(8, registers=232), load=tk.Role(1, 40), issue=tk.Role(1, 40))
-
-
-@dataclass(frozen=True)
-class Config:
-    """The shape of the work that one block does."""
-
-    m: int = 128
-    n: int = 256
-    k: int = 64
-    stages: int = 4
-    cluster: int = 2
-    """Blocks, one above the other, that share each tile of B."""
-    pair: bool = False
-    """On Blackwell: the two blocks multiply as one, and each holds half of B."""
-    blocks: int | None = None
-    """The most blocks to launch: by default, one for each SM."""
+from tilekit.kernels.output import Epilogue, Output
+from tilekit.kernels.tiling import Config
 
 
 @cute.kernel
 def gemm_kernel(
-    a: tma.Map, b: tma.Map, c: Any, order: tk.TileOrder, config: Constexpr[Config]
+    a: tma.Map, b: tma.Map, output: Output, order: tk.TileOrder, config: Constexpr[Config]
 ) -> None:
-    acc = mma.Accumulator((config.m, config.n), TEAM.math, issuer=TEAM.issue, pair=config.pair)
-    pipe = tk.Pipeline(a, b, stages=config.stages, producer=TEAM.load, consumer=acc.issuer)
-    if const_expr(isinstance(c, tma.Map)):
-        outbox = tma.Outbox(c, TEAM.math, per_warp=True)
+    team, shape = config.team, (config.m, config.n)
+    dtype = Float32 if const_expr(a.tile.dtype.is_float) else Int32
+    stages, outbox_stages = config.buffers(a.tile.nbytes + b.tile.nbytes, output.piece_bytes)
+    acc = mma.Accumulator(
+        shape, team.math, dtype=dtype, issuer=team.issue, pair=config.pair, promote=config.promote
+    )
+    pipe = tk.Pipeline(a, b, stages=stages, producer=team.load, consumer=acc.issuer)
+    writer, turns = output.writer(acc, config, outbox_stages), tk.Turns(team.math)
     tk.wait_for_previous_kernel()
     tk.let_next_kernel_start()
 
     def load() -> None:
+        lab = dict(config.lab)
         for turn in order.mine():
-            m, n = order[turn]
-            for k in cutlass.range(a.count(1), unroll=1):
-                tma.fill(pipe, a[m, k], b[n, k])
+            index, (first, count) = order[turn], order.steps(turn)
+            odd = (turn // order.clusters) & 1
+            for kk in cutlass.range(first, first + count, unroll=1):
+                k = (
+                    Int32(cutlass.select_(odd == 1, 2 * first + count - 1 - kk, kk))
+                    if const_expr("snake" in lab)
+                    else kk
+                )
+                stage = pipe.acquire()
+                with tk.warp.elected():
+                    tma.load(a[(*index[:-1], k)], stage.tiles[0], stage.barrier, l2=lab.get("a"))
+                    tma.load(
+                        b[(*index[:-2], index[-1], k)],
+                        stage.tiles[1],
+                        stage.barrier,
+                        l2=lab.get("b"),
+                    )
+                stage.commit()
 
     def math() -> None:
         for turn in order.mine():
-            index = order[turn]
-            if acc.begin():
-                for _ in cutlass.range(a.count(1), unroll=1):
-                    stage = pipe.wait()
-                    acc.mma(*stage.tiles, release=stage)
-            if acc.end():
-                sums = acc.read()
-                with tk.region("epilogue"):
-                    if const_expr(isinstance(c, tma.Map)):
-                        outbox.store(index, sums)
-                    else:
-                        sums.store(c, index)
+            count = order.steps(turn)[1]
+            if turns.claim():
+                if acc.begin():
+                    for _ in cutlass.range(count, unroll=1):
+                        stage = pipe.wait()
+                        acc.mma(*stage.tiles, release=stage)
+                        writer.between_steps()
+                turns.pass_on()
+                if acc.end():
+                    writer.finish(acc, order, turn)
+            else:
+                pipe.skip(count)
+        writer.flush()
 
-    TEAM.run(load=load, math=math, issue=math)
+    team.run(load=load, math=math, issue=math if const_expr(acc.issuer == team.issue) else _idle)
+
+
+def _idle() -> None:
+    pass
+
+
+def _operand_map(tensor: cute.Tensor, rows: int, config: Config, **sharing: Any) -> tma.Map:
+    if tensor.element_type is Float32:  # TMA then rounds, where the MMA would truncate.
+        tensor = cute.make_tensor(cute.recast_ptr(tensor.iterator, dtype=TFloat32), tensor.layout)
+    return tma.Map(
+        tensor,
+        (*[None] * (cute.rank(tensor) - 2), rows, config.k),
+        l2_promotion=dict(config.lab).get("promotion", 128),
+        **sharing,
+    )
+
+
+def _launch(
+    a: cute.Tensor, b: cute.Tensor, output: Output, stream: Any, config: Config, **stream_k: Any
+) -> None:
+    left, right = (tk.transpose(b), a) if config.swap else (a, tk.transpose(b))
+    a_map = _operand_map(left, config.m, config, multicast=(1, config.cluster[1]))
+    b_map = _operand_map(right, config.n, config, multicast=config.cluster[0], pair=config.pair)
+    order = (tk.StreamK if stream_k else tk.TileOrder)(
+        *(a_map.count(-2), b_map.count(-2), a_map.count(-1)),
+        batch=a.shape[:-2],
+        cluster=config.cluster,
+        band=dict(config.lab).get("band", 2048 // config.m),
+        blocks=config.blocks,
+        **stream_k,
+    )
+    kernel = gemm_kernel(a_map, b_map, output, order, config)
+    config.team.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)
 
 
 @cute.jit
 def gemm(
     a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: Any, config: Constexpr[Config]
 ) -> None:
-    """`a` and `b` may have either axis contiguous. `c` goes through TMA if its rows are aligned."""
-    a_map = tma.Map(a, (config.m, config.k))
-    b_map = tma.Map(
-        tk.transpose(b), (config.n, config.k), multicast=config.cluster, pair=config.pair
-    )
-    out = tma.Map(c, (16, 64)) if const_expr(c.iterator.alignment >= 16) else c
-    order = tk.TileOrder(
-        a_map.count(0), b_map.count(0), cluster=config.cluster, blocks=config.blocks
-    )
-    kernel = gemm_kernel(a_map, b_map, out, order, config)
-    TEAM.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)
+    """c = a @ b. All three have the same batch axes, if any, and TMA can read `a` and `b`."""
+    _launch(a, b, Output.of(c, (), None, config), stream, config)
+
+
+@cute.jit
+def fused_gemm(
+    a: cute.Tensor,
+    b: cute.Tensor,
+    c: cute.Tensor,
+    x0: cute.Tensor | None,
+    x1: cute.Tensor | None,
+    x2: cute.Tensor | None,
+    x3: cute.Tensor | None,
+    x4: cute.Tensor | None,
+    workspace: cute.Tensor | None,
+    min_steps: int,
+    stream: Any,
+    config: Constexpr[Config],
+    epilogue: Constexpr[Epilogue | None],
+    repeats: Constexpr[tuple[tuple[bool, ...], ...]],
+) -> None:
+    """`gemm` with an epilogue of up to five operands, and with stream-K if it has a workspace.
+
+    `repeats` has an entry for each operand: the axes along which it is broadcast.
+    """
+    operands = tuple(map(tk.broadcast, (x0, x1, x2, x3, x4), repeats))
+    output = Output.of(c, operands, epilogue, config)
+    if const_expr(workspace is None):
+        _launch(a, b, output, stream, config)
+    else:
+        options = {"workspace": workspace, "shape": config.stored, "min_steps": min_steps}
+        _launch(a, b, output, stream, config, **options)

@@ -8,7 +8,7 @@ from cutlass import Constexpr, Float32, Numeric, cute
 from tilekit import analysis, target, trace
 from tilekit.errors import refusal, require, require_one_of
 from tilekit.fragment.fragment import Fragment
-from tilekit.mma.register_sums import RegisterSums
+from tilekit.mma.register_sums import PromotedSums, RegisterSums
 from tilekit.mma.tmem import Tmem
 from tilekit.mma.tmem_sums import TmemSums
 from tilekit.roles import Role
@@ -41,6 +41,8 @@ class Accumulator:
             and holds half of `b`.
         buffers: On Blackwell, the tiles that tensor memory holds: by default 2 if there is an
             issuer and they fit.
+        promote: On Hopper, 8-bit floats are summed with only about 14 bits. With `promote`, each
+            `mma` sums apart, waits, and adds the result in fp32. That takes more registers.
     """
 
     sums: RegisterSums | TmemSums
@@ -57,6 +59,7 @@ class Accumulator:
         issuer: Role | None = None,
         pair: bool = False,
         buffers: Literal[1, 2] | None = None,
+        promote: bool = False,
     ) -> None:
         call = "mma.Accumulator"
         trace.require_kernel(call)
@@ -76,6 +79,8 @@ class Accumulator:
             f"{call}: the shape is {shape}, but must be constant, N a multiple of 8 up to 256.",
         )
         needed = shape[0] * shape[1] * dtype.width // (32 * role.threads)
+        promote = promote and bool(target.WGMMA)
+        needed += promote * PromotedSums.width(shape[1]) // 2
         available = role.registers or registers_at_launch()
         require(
             needed + _SPARE_REGISTERS <= available,
@@ -84,7 +89,7 @@ class Accumulator:
             "register budget or a smaller tile.",
         )
         sums = (
-            RegisterSums(shape, role, dtype)
+            (PromotedSums if promote else RegisterSums)(shape, role, dtype)
             if target.WGMMA
             else TmemSums(shape, role, dtype, issuer, pair, buffers)
         )

@@ -1,6 +1,7 @@
 """An accumulator on Hopper: sums in the registers of the warpgroups that issue WGMMA."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from cutlass import Constexpr, Numeric, cute
@@ -42,6 +43,8 @@ class RegisterSums:
 
     def begin(self) -> Any:
         self.started[0] = 0  # The next MMA overwrites instead of adding.
+        for slab in self.slabs:
+            wgmma.forget(slab)
         return self.role.active()
 
     def end(self) -> Any:
@@ -53,11 +56,17 @@ class RegisterSums:
         operands = [
             [self._a(left, slab, k, ks.step) for k in ks] for slab in range(len(self.slabs))
         ]
+        self._multiply(operands, [right.at(0, k) for k in ks], stages)
+
+    def _multiply(
+        self, a: list[list[Any]], b: list[wgmma.Descriptor], stages: tuple[FullStage, ...]
+    ) -> None:
+        """`a` has the operands of each slab, and both have one for each instruction along K."""
         started = self.started[0] != 0
         wgmma.fence()
-        for i, k in enumerate(ks):
-            for slab, parts in zip(self.slabs, operands, strict=True):
-                wgmma.issue(slab, parts[i], right.at(0, k), accumulate=k > 0 or started)
+        for i, right in enumerate(b):
+            for slab, left in zip(self.slabs, a, strict=True):
+                wgmma.issue(slab, left[i], right, accumulate=i > 0 or started)
         wgmma.commit()
         self.started[0] = 1
         if stages:
@@ -110,6 +119,7 @@ class RegisterSums:
         with _dsl.when(self.started[0] == 0):
             for slab in self.slabs:
                 slab.fill(0)
+                wgmma.pin(slab)  # Or the branch becomes a select of every sum, in every tile.
         values = [value for slab in self.slabs for value in slab.load().to_elements()]
         return Fragment(numeric.vector(values), self.shape, self.role)
 
@@ -119,3 +129,40 @@ class RegisterSums:
             slab.store(fragment.to(slab.element_type).piece(band, 0, self.shape[1]))
             wgmma.pin(slab)
         self.started[0] = 1
+
+
+@dataclass(frozen=True, init=False)
+class PromotedSums(RegisterSums):
+    """The same with `promote`: the tensor cores never see the running sums.
+
+    While one warpgroup adds, another has the tensor cores.
+    """
+
+    @staticmethod
+    def width(columns: int) -> int:
+        """How many columns are summed apart at a time."""
+        return 128 if columns == 256 else columns
+
+    def begin(self) -> Any:
+        for slab in self.slabs:
+            slab.fill(0)
+        self.started[0] = 1
+        return self.role.active()
+
+    def _multiply(
+        self, a: list[list[Any]], b: list[wgmma.Descriptor], stages: tuple[FullStage, ...]
+    ) -> None:
+        width = self.width(self.shape[1])
+        parts = list(product(range(len(self.slabs)), range(0, self.shape[1], width)))
+        for slab, column in parts:
+            apart = cute.make_rmem_tensor(width // 2, self.slabs[0].element_type)
+            wgmma.fence()
+            for i, right in enumerate(b):
+                wgmma.issue(apart, a[slab][i], right.at(column, 0), accumulate=i > 0)
+            wgmma.commit()
+            wgmma.wait(0, apart)
+            for stage in stages if (slab, column) == parts[-1] else ():
+                stage.pipeline.signal_free(stage.index, after_reads=False)
+            sums = cute.local_tile(self.slabs[slab], (width // 2,), (column // width,))
+            sums.store(sums.load() + apart.load())
+            wgmma.pin(sums)

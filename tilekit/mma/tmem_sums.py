@@ -52,7 +52,7 @@ class TmemSums:
     ) -> None:
         call, columns = "mma.Accumulator", shape[0] // LANES * shape[1]
         require(
-            shape[0] % LANES == 0 and role.warps in (4, 8),
+            shape[0] % LANES == 0 and role.warps in (4, 8) and role.copies == 1,
             f"{call}: in tensor memory M must be a multiple of {LANES}, read by 4 or 8 warps; "
             f"the shape is {shape}, for {role}.",
         )

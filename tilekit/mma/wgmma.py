@@ -64,11 +64,20 @@ def pin(d: cute.Tensor) -> None:
     _update(d, "// $0")
 
 
+def forget(d: cute.Tensor) -> None:
+    """Say that a register tensor's values are no longer needed, which frees them. No PTX."""
+    word = register_type(d.element_type)
+    _assign(d, ptx.emit("// $0", [word] * (cute.size(d) * d.element_type.width // 32)))
+
+
+def _assign(d: cute.Tensor, registers: list[Any]) -> None:
+    d.store(numeric.bitcast(numeric.vector(registers), d.element_type).reshape(d.shape))
+
+
 def _update(d: cute.Tensor, template: str, *operands: Any) -> None:
     """Emit an instruction whose first operand, read and written, is the register tensor."""
     registers = numeric.registers(d.load(), register_type(d.element_type))
-    updated = ptx.emit(template, [ptx.InOut(value) for value in registers], *operands)
-    d.store(numeric.bitcast(numeric.vector(updated), d.element_type).reshape(d.shape))
+    _assign(d, ptx.emit(template, [ptx.InOut(value) for value in registers], *operands))
 
 
 def issue(

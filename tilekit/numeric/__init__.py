@@ -1,6 +1,7 @@
 """Numbers: their bits, their conversions, and packed arithmetic."""
 
 from tilekit.numeric import packed
+from tilekit.numeric.activations import gelu, relu, silu
 from tilekit.numeric.bits import bit_size, bitcast, elements, map_words, registers, vector
 from tilekit.numeric.conversion import convert
 
@@ -9,8 +10,11 @@ __all__ = [
     "bitcast",
     "convert",
     "elements",
+    "gelu",
     "map_words",
     "packed",
     "registers",
+    "relu",
+    "silu",
     "vector",
 ]

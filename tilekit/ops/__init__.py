@@ -1,5 +1,5 @@
 """tilekit's kernels as functions of torch tensors."""
 
-from tilekit.ops.products import matmul
+from tilekit.ops.products import matmul, scaled_matmul
 
-__all__ = ["matmul"]
+__all__ = ["matmul", "scaled_matmul"]

@@ -12,19 +12,19 @@ from tilekit.runtime.arguments import span
 
 
 def writer(
-    call: str, launch: Callable[..., None], out: torch.Tensor, **inputs: torch.Tensor
+    call: str, launch: Callable[..., None], named: dict[str, torch.Tensor]
 ) -> Callable[..., torch.Tensor]:
-    """`launch(*inputs, out)` for tensors laid out like these, as torch runs its own `out=` ops.
+    """`launch` for tensors laid out like those `named`, as torch runs its own `out=` ops.
 
     The result refuses an `out` that overlaps an input, counts a new version of it, and returns it.
     """
-    _check_writable(call, out)
-    length = span(out)
-    reach = [(index, -span(tensor)) for index, tensor in enumerate(inputs.values())]
-    names = list(inputs)
+    _check_writable(call, named["out"])
+    names, length = list(named), span(named["out"])
+    written = names.index("out")
+    reach = [(index, -span(named[name])) for index, name in enumerate(names) if index != written]
 
     def write(*tensors: torch.Tensor) -> torch.Tensor:
-        out = tensors[-1]
+        out = tensors[written]
         start = out.data_ptr()
         for index, before in reach:
             if before < tensors[index].data_ptr() - start < length and _overlap(

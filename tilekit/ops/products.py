@@ -1,32 +1,74 @@
-"""Matrix products: checking the arguments, and choosing the kernel."""
+"""`matmul` and `scaled_matmul`: their rules, and their paths through torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from cutlass import Arch
+from cutlass import Constexpr
 
-from tilekit import runtime, target
+from tilekit import runtime
 from tilekit.errors import UsageError
-from tilekit.kernels.gemm import Config, gemm
-from tilekit.ops import outputs
-from tilekit.runtime.arguments import refuse_gradients, target_of
+from tilekit.kernels.output import Epilogue
+from tilekit.kernels.tiling import Config
+from tilekit.ops import epilogues, gemms, outputs, rules
+from tilekit.ops.epilogues import Finish
+from tilekit.ops.gradients import Product
+from tilekit.runtime.arguments import refuse_gradients, target_of, tensors_in
 
-_DTYPES = (torch.bfloat16, torch.float16)
-_ALIGNED = 8  # Elements in TMA's 16 bytes.
-_MAX_SIZE = 2**31 - 1024  # Coordinates are 32-bit, and the last tiles reach past the end.
-
-_gemm = runtime.function(gemm, aligned_ends=["c"])
+Tensor = torch.Tensor
+_MAX_ARGS = gemms.MAX_OPERANDS - 1
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """`a @ b` for bf16 or fp16 matrices, summed in fp32, on the current stream.
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    bias: Tensor | None = None,
+    epilogue: Epilogue | None = None,
+    epilogue_args: Sequence[Tensor] = (),
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`epilogue(a @ b + bias, *epilogue_args)`, with the shapes of `torch.matmul`.
 
-    Sizes are free. Each operand has one contiguous axis, either one, and starts on a multiple of
-    16 bytes, as do its rows or columns. `out` can be any view of the result's shape and dtype that
-    overlaps neither an operand nor itself. Other inputs raise `UsageError`.
+    bfloat16 and float16 are summed in fp32, and int8 in int32. float32 is read as tf32, and only
+    where torch's own setting allows that. Any strides will do. The same call gives the same bits.
+
+    Args:
+        bias: Broadcasts to the result.
+        epilogue: An elementwise function of `cute.TensorSSA`, traced into the kernel. It gets fp32
+            values, or int32 ones if the result is int32. A call with one has no backward.
+        epilogue_args: Up to four tensors that broadcast to the result, such as a row vector, a
+            column vector or a residual. The epilogue gets their values in the type of the sums.
+        out: Any view of the result's shape that overlaps neither an input nor itself.
+        out_dtype: By default that of `out`, or else of `a`, or int32 for int8.
     """
-    return _matmul(a, b, out)
+    if bias is None and epilogue is None and out_dtype is None and not len(epilogue_args):
+        return _plain(a, b, out)
+    if not isinstance(epilogue_args, tuple | list) or len(epilogue_args) > _MAX_ARGS:
+        raise UsageError(f"matmul: `epilogue_args` must be a tuple of up to {_MAX_ARGS} tensors.")
+    return _fused(a, b, out, bias, epilogue, out_dtype, *epilogue_args)
+
+
+def scaled_matmul(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    *,
+    out_dtype: torch.dtype,
+    fast_accum: bool = False,
+) -> Tensor:
+    """`(a * scale_a) @ (b * scale_b)` for 8-bit floats, with the shapes of `torch.matmul`.
+
+    The scales are float32: one for a tensor, or of shape (M, 1) for `a` and (1, N) for `b`. An
+    operand whose K is not contiguous is copied first. There is no backward.
+
+    Args:
+        fast_accum: On Hopper, leave the whole sum to the tensor cores, which keep about 14 bits of
+            it. By default each 128 products are added to an fp32 sum.
+    """
+    return _scaled(a, b, scale_a, scale_b, out_dtype, fast_accum)
 
 
 def specimen(
@@ -37,127 +79,160 @@ def specimen(
     config: Config | None = None,
     arch: str = "sm_90a",
 ) -> tuple[Any, ...]:
-    """The launcher and the stand-in arguments that `matmul` compiles: by default, for `x @ w.T`."""
-    square = torch.empty(_ALIGNED, _ALIGNED, dtype=dtype, device="meta")
+    """The launcher and the stand-in arguments of a large `matmul`: by default, of `x @ w.T`."""
+    square = torch.empty(16, 16, dtype=dtype, device="meta")
     a, b = (square if axis else square.T for axis in (a_axis, b_axis))
-    c = square if aligned_output else square[:, 1:]
-    return _gemm.variant(a, b, c, config or _config(arch)).specimen
+    c = square.bfloat16()[:, 1 - aligned_output :]
+    config = config or gemms.default_config(arch, dtype.itemsize)
+    return gemms.plain.variant(a, b, c, config).specimen
 
 
-def _config(arch: str) -> Config:
-    if target.WGMMA.present_on(Arch[arch]):
-        return Config()
-    if target.UMMA.present_on(Arch[arch]):
-        return Config(pair=True, stages=6)  # Half of B in each block leaves room for more stages.
-    raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
-
-
-def _plan(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> Callable[..., Any]:
-    _check(a, b, out)
-    shape = a.shape[0], b.shape[1]
+def _launcher(
+    call: str,
+    inputs: dict[str, Tensor],
+    out: Tensor | None,
+    result: rules.Result,
+    finish: Finish,
+    promote: bool = False,
+) -> Callable[..., Tensor]:
+    """A function of `a`, `b`, `out` and the other `inputs`."""
+    named = tensors_in({**inputs, "out": out})
+    rules.require_sizes(call, named)
+    refuse_gradients(call, named)
+    arch, (a, b, *operands), (shape, dtype) = target_of(call, named), inputs.values(), result
+    c = a.new_empty(shape, dtype=dtype) if out is None else out
+    launch = gemms.bind([a, b, c, *operands], finish, promote, arch)
+    if a.dtype == torch.float32:
+        launch = rules.only_as_tf32(launch)
     if out is not None:
-        return outputs.writer("matmul", _bind(a, b, out), out, a=a, b=b)
-    launch = _bind(a, b, a.new_empty(shape))
+        return outputs.writer(call, launch, {"a": a, "b": b, "out": out, **inputs})
+    device = a.device
 
-    def allocate(a: torch.Tensor, b: torch.Tensor, _: None) -> torch.Tensor:
-        launch(a, b, c := a.new_empty(shape))
+    def allocate(a: Tensor, b: Tensor, _: None, *operands: Tensor) -> Tensor:
+        launch(a, b, c := torch.empty(shape, dtype=dtype, device=device), *operands)
         return c
 
     return allocate
 
 
-def _through_the_op(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> torch.Tensor:
-    _check(a, b, out)
-    out = a.new_empty(a.shape[0], b.shape[1]) if out is None else out
-    _op(a, b, out)
+def _operands(bias: Any, *args: Any) -> dict[str, Any]:
+    """Those that are given, by the names that errors call them."""
+    named = {"bias": bias, **{f"epilogue_args[{i}]": x for i, x in enumerate(args)}}
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def _has_backward(out: Tensor | None, epilogue: Any, *inputs: Tensor) -> bool:
+    wanted = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
+    if wanted and (out is not None or epilogue is not None):
+        raise UsageError(
+            "matmul has no backward with `out` or an epilogue, but an input requires a gradient. "
+            "Leave those out, or call under torch.no_grad()."
+        )
+    return wanted
+
+
+def _plan_matmul(
+    a: Tensor,
+    b: Tensor,
+    out: Tensor | None,
+    operands: dict[str, Tensor],
+    epilogue: Any = None,
+    out_dtype: torch.dtype | None = None,
+) -> Callable[..., Tensor]:
+    """A function of `a`, `b`, `out` and the operands."""
+    result = rules.of_matmul(a, b, out, out_dtype, operands, epilogue)
+    if _has_backward(out, epilogue, a, b, *operands.values()):
+        return lambda a, b, _, bias=None: Product.apply(matmul, a, b, bias, out_dtype)
+    biased = "bias" in operands
+    if epilogue is not None:
+        epilogues.check(epilogue, len(operands) - biased)
+    to_float = result.dtype.is_floating_point and not a.is_floating_point()
+    finish = Finish(biased=biased, function=epilogue, to_float=to_float)
+    return _launcher("matmul", {"a": a, "b": b, **operands}, out, result, finish)
+
+
+def _plan_plain(a: Tensor, b: Tensor, out: Tensor | None) -> Callable[..., Tensor]:
+    return _plan_matmul(a, b, out, {})
+
+
+def _plan_fused(
+    a: Tensor,
+    b: Tensor,
+    out: Tensor | None,
+    bias: Tensor | None,
+    epilogue: Constexpr[Any],
+    out_dtype: Constexpr[Any],
+    x1: Tensor | None = None,
+    x2: Tensor | None = None,
+    x3: Tensor | None = None,
+    x4: Tensor | None = None,
+) -> Callable[..., Tensor]:
+    launch = _plan_matmul(a, b, out, _operands(bias, x1, x2, x3, x4), epilogue, out_dtype)
+    return lambda a, b, out, *rest: launch(a, b, out, *[x for x in rest if x is not None])
+
+
+def _trace_matmul(
+    a: Tensor,
+    b: Tensor,
+    out: Tensor | None,
+    bias: Tensor | None = None,
+    epilogue: Any = None,
+    out_dtype: torch.dtype | None = None,
+    **args: Tensor | None,
+) -> Tensor:
+    operands = _operands(bias, *args.values())
+    shape, dtype = rules.of_matmul(a, b, out, out_dtype, operands, epilogue)
+    if _has_backward(out, epilogue, a, b, *operands.values()):
+        return Product.apply(matmul, a, b, bias, out_dtype)
+    out = a.new_empty(shape, dtype=dtype) if out is None else out
+    _matmul_op(a, b, out, bias, "" if epilogue is None else epilogues.register(epilogue), **args)
     return out
 
 
-def _into(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> None:
-    _matmul(a, b, out)
+def _matmul_into(
+    a: Tensor,
+    b: Tensor,
+    out: Tensor,
+    bias: Tensor | None = None,
+    epilogue: str = "",
+    x1: Tensor | None = None,
+    x2: Tensor | None = None,
+    x3: Tensor | None = None,
+    x4: Tensor | None = None,
+) -> None:
+    _fused(a, b, out, bias, epilogues.named(epilogue), None, x1, x2, x3, x4)
 
 
-_matmul = runtime.planned(_plan, traced=_through_the_op)
-_op = runtime.custom_op("tilekit::matmul", _into, mutates=["out"])
+def _plan_scaled(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    out_dtype: Constexpr[Any],
+    fast_accum: Constexpr[bool],
+    out: Tensor | None = None,
+) -> Callable[..., Tensor]:
+    result = rules.of_scaled_matmul(a, b, scale_a, scale_b, out_dtype)
+    inputs = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b}
+    launch = _launcher("scaled_matmul", inputs, out, result, Finish(scaled=True), not fast_accum)
+    return lambda a, b, scale_a, scale_b, out: launch(a, b, out, scale_a, scale_b)
 
 
-def _bind(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> Callable[..., None]:
-    named = {"a": a, "b": b, "out": out}
-    refuse_gradients("matmul", named)
-    config = _config(target_of("matmul", named))
-    if out.numel() == 0:
-        return lambda *_: None
-    if a.shape[1] == 0:  # TMA cannot map an empty matrix, and columns of zeros have the same sum.
-        return _bind_changed(a, b, out, _zeros_for)
-    strides = _tma_strides("a", a), _tma_strides("b", b)
-    if strides != (a.stride(), b.stride()):
-
-        def restride(*operands: torch.Tensor) -> list[torch.Tensor]:
-            return [x.as_strided(x.shape, s) for x, s in zip(operands, strides, strict=True)]
-
-        return _bind_changed(a, b, out, restride)
-    return _gemm.bind(a, b, out, config)
+def _trace_scaled(out_dtype: torch.dtype, fast_accum: bool, out: None, **inputs: Tensor) -> Tensor:
+    shape, dtype = rules.of_scaled_matmul(**inputs, out_dtype=out_dtype)
+    result = inputs["a"].new_empty(shape, dtype=dtype)
+    _scaled_op(*inputs.values(), result, fast_accum)
+    return result
 
 
-def _bind_changed(
-    a: torch.Tensor, b: torch.Tensor, out: torch.Tensor, change: Callable[..., list[torch.Tensor]]
-) -> Callable[..., None]:
-    """Bind the product of `change(a, b)`."""
-    left, right = change(a, b)
-    launch = _bind(left, right, out)
-    return lambda a, b, out: launch(*change(a, b), out)
+def _scaled_into(
+    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, out: Tensor, fast_accum: bool
+) -> None:
+    _scaled(a, b, scale_a, scale_b, out.dtype, fast_accum, out)
 
 
-def _zeros_for(a: torch.Tensor, b: torch.Tensor) -> list[torch.Tensor]:
-    row = a.new_zeros(_ALIGNED)
-    return [row.expand(a.shape[0], -1), row.expand(b.shape[1], -1).T]
-
-
-def _check(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor | None) -> None:
-    """The rules that torch.compile can check as it traces."""
-    for name, matrix in ("a", a), ("b", b), ("out", a if out is None else out):
-        if not isinstance(matrix, torch.Tensor) or matrix.layout != torch.strided:
-            raise UsageError(f"matmul: `{name}` must be a dense torch.Tensor.")
-        if matrix.dim() != 2:
-            raise UsageError(
-                f"matmul: `{name}` has shape {tuple(matrix.shape)}, but must be a matrix. "
-                "Reshape it to two axes."
-            )
-        if matrix.dtype not in _DTYPES:
-            raise UsageError(
-                f"matmul: `{name}` is {matrix.dtype}, but must be bfloat16 or float16."
-            )
-        if matrix.dtype != a.dtype:
-            raise UsageError(
-                f"matmul: `a` is {a.dtype} and `{name}` is {matrix.dtype}. Convert one of them."
-            )
-    if a.shape[1] != b.shape[0]:
-        raise UsageError(
-            f"matmul: `a` has {a.shape[1]} columns, but `b` has {b.shape[0]} rows. "
-            "For weights stored as (N, K), pass `w.T`."
-        )
-    if out is not None and out.shape != (a.shape[0], b.shape[1]):
-        raise UsageError(
-            f"matmul: `out` has shape {tuple(out.shape)}, but the product has "
-            f"{a.shape[0], b.shape[1]}. Pass an `out` of that shape, or none."
-        )
-
-
-def _tma_strides(name: str, operand: torch.Tensor) -> tuple[int, int]:
-    """The operand's strides, with those of axes of one element replaced where TMA would object."""
-    shape, stride = operand.shape, operand.stride()
-    if max(shape) > _MAX_SIZE:
-        raise UsageError(f"matmul: `{name}` has an axis of more than {_MAX_SIZE} elements.")
-    if past := operand.data_ptr() % 16:
-        raise UsageError(
-            f"matmul: `{name}` starts {past} bytes past a multiple of 16, but must start on one. "
-            "Pass a `.clone()` of it."
-        )
-    for axis, other in (1, 0), (0, 1):
-        pitch = _ALIGNED if shape[other] == 1 and stride[other] % _ALIGNED else stride[other]
-        if (stride[axis] == 1 or shape[axis] == 1) and pitch % _ALIGNED == 0:
-            return (pitch, 1) if axis else (1, pitch)
-    raise UsageError(
-        f"matmul: `{name}` has strides {stride}, but one must be 1 and the other a multiple of "
-        f"{_ALIGNED} (16 bytes). Copy it into a buffer whose rows are padded to that."
-    )
+_plain = runtime.planned(_plan_plain, traced=_trace_matmul)
+_fused = runtime.planned(_plan_fused, traced=_trace_matmul)
+_scaled = runtime.planned(_plan_scaled, traced=_trace_scaled)
+_matmul_op = runtime.custom_op("tilekit::matmul", _matmul_into, mutates=["out"])
+_scaled_op = runtime.custom_op("tilekit::scaled_matmul", _scaled_into, mutates=["out"])

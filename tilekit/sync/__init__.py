@@ -8,6 +8,7 @@ from tilekit.sync.mbarrier import Mbarrier
 from tilekit.sync.pipeline import FreeStage, FullStage, Pipeline
 from tilekit.sync.registers import set_registers
 from tilekit.sync.team import Team
+from tilekit.sync.turns import Turns
 
 __all__ = [
     "FreeStage",
@@ -16,6 +17,7 @@ __all__ = [
     "NamedBarrier",
     "Pipeline",
     "Team",
+    "Turns",
     "barrier",
     "fence",
     "grid_barrier",

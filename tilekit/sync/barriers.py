@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from cutlass import Boolean, Constexpr, Int32, Int64
@@ -33,7 +33,7 @@ class NamedBarrier:
         trace.require_kernel("NamedBarrier")
         for role in roles:
             require_type("NamedBarrier", "role", role, Role)
-        threads, block = sum(role.threads for role in roles), analysis.block_threads()
+        threads, block = sum(role.all_copies.threads for role in roles), analysis.block_threads()
         require(
             0 < threads <= block,
             f"NamedBarrier: its roles have {threads} threads, but the block has {block}.",
@@ -94,6 +94,12 @@ def barrier(role: Role | None = None) -> None:
     warp.require_whole("barrier")
     if role.warps == 1:
         warp.sync()
+        return
+    if role.copies > 1:
+        for first in role.warp_range[:: role.warps]:
+            copy = replace(role, first_warp=first, copies=1)
+            with _dsl.when(copy.active()):
+                barrier(copy)
         return
     id, number = 0, 0
     if role.warps != block.warps:

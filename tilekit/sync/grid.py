@@ -7,9 +7,10 @@ import cutlass
 from cutlass import AddressSpace, Int32, Int64, Uint32, cute
 from cutlass.cute import arch
 
-from tilekit import _dsl, checked, ldst, ptx, target, trace
+from tilekit import _dsl, ldst, ptx, target, trace
 from tilekit.errors import require
 from tilekit.sync.barriers import barrier
+from tilekit.sync.polling import wait_until
 
 _ROUND = 1 << 31
 
@@ -39,12 +40,6 @@ def _counter() -> cute.Pointer:
     return cute.make_ptr(Uint32, workspace + 4, AddressSpace.gmem)
 
 
-@cute.jit
-def _spin(counter: cute.Pointer, before: Uint32) -> None:
-    while not _has_flipped(counter, before):
-        pass
-
-
 def _has_flipped(counter: cute.Pointer, before: Uint32) -> Any:
     return ldst.ldg32(counter, order="acquire") ^ before >= Uint32(_ROUND)
 
@@ -69,8 +64,5 @@ def grid_barrier() -> None:
         )
         counter = _counter()
         before = ldst.atomic.add(counter, share, order="release")
-        if checked.enabled():
-            checked.bounded_wait(lambda: _has_flipped(counter, before), "the grid barrier")
-        else:
-            _spin(counter, before)
+        wait_until(lambda: _has_flipped(counter, before), "the grid barrier")
     barrier()

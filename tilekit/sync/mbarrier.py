@@ -7,8 +7,9 @@ from typing import Any, Literal
 from cutlass import AddressSpace, Boolean, Constexpr, Int32, Int64, cute
 from cutlass.cute import arch
 
-from tilekit import _dsl, analysis, checked, cluster, profiling, ptx, target, trace
+from tilekit import _dsl, analysis, checked, cluster, numeric, profiling, ptx, target, trace
 from tilekit.errors import name_of, require, require_constant, require_one_of, require_range
+from tilekit.ldst.access import Access
 from tilekit.ldst.address import address
 from tilekit.sync import fence
 
@@ -31,6 +32,8 @@ class Mbarrier:
     """Whether it guards a buffer that is freed without regard to other blocks."""
     pair: Constexpr[bool] = False
     """Whether both blocks of a pair report their loads to the first block's barrier."""
+    awaited: Constexpr[bool] = False
+    """Whether its block waits for all that peers send it, which saves a barrier at the exit."""
 
     @staticmethod
     def allocate(arrivals: Any, count: int = 1, *, publish: bool = True) -> "Mbarrier":
@@ -137,10 +140,23 @@ class Mbarrier:
         where, space, scope = self._reach(call, peer)
         ptx.emit(f"mbarrier.expect_tx.relaxed.{scope}.{space}.b64", where, Int32(nbytes), pred=pred)
 
+    def send(self, ptr: Any, value: Any, *, peer: Any, index: Any = None) -> None:
+        """Store 32, 64 or 128 bits in block `peer`, as `sts` would here. PTX: `st.async`.
+
+        The bytes count at this barrier in that block, which must `expect` them.
+        """
+        call = "Mbarrier.send"
+        require_one_of(call, "the size of `value`", numeric.bit_size(value), (32, 64, 128))
+        access = Access(call, numeric.bit_size(value), "shared", ptr, index, True)
+        access.address = cluster.peer_address(call, access.address, peer, awaited=self.awaited)
+        name = "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+        access.store(name, value, self._reach(call, peer)[0])
+
     def _reach(self, call: str, peer: Any) -> tuple[ptx.At, str, str]:
         if peer is None:
             return ptx.At(self.address), "shared", "cta"
-        return ptx.At(cluster.peer_address(call, self.address, peer)), "shared::cluster", "cluster"
+        there = cluster.peer_address(call, self.address, peer, awaited=self.awaited)
+        return ptx.At(there), "shared::cluster", "cluster"
 
     def _probe(self, parity: Any, scope: str | None, relaxed: bool, suspend: bool) -> str:
         require_range("Mbarrier.wait", "parity", parity, 0, 1)
@@ -197,6 +213,19 @@ class Mbarrier:
                 )
             else:
                 ptx.emit(_WAIT_LOOP.replace("PROBE", probe), ptx.At(self.address), Int32(parity))
+
+
+def allocate_at_entry(arrivals: int, count: int) -> Mbarrier:
+    """`Mbarrier.allocate` as the kernel starts, where one synchronisation publishes them all."""
+
+    def publish() -> Int32:
+        mark = _dsl.placeholder()
+        _publish()
+        return mark
+
+    require_whole_block()
+    with _dsl.before(trace.at_entry("barriers are published", publish)):
+        return Mbarrier.allocate(arrivals, count, publish=False)
 
 
 def _publish() -> None:

@@ -1,19 +1,18 @@
 """A ring of shared-memory stages between a producer and its consumers."""
 
 from collections import defaultdict
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
 import cutlass
-from cutlass import Constexpr, Int32, cute
+from cutlass import Constexpr, Int32, Uint32, cute
 
 from tilekit import _dsl, analysis, cluster, ptx, target, trace, warp
 from tilekit.errors import UsageError, name_of, require, require_constant, user_line
 from tilekit.roles import Role, require_callers
 from tilekit.sync import fence
-from tilekit.sync.mbarrier import Mbarrier, require_whole_block
+from tilekit.sync.mbarrier import Mbarrier, allocate_at_entry, require_whole_block
 from tilekit.target import WARPGROUP
 from tilekit.tile import Tile, stage_of
 
@@ -50,8 +49,9 @@ class Pipeline:
 
     An operand is a `tma.Map` if TMA fills its buffer, or a `Tile` if the producer's threads do,
     with stores, cp.async or bulk copies. Arrival counts follow from the roles and the cluster,
-    and bytes from the copies issued. Every consumer role reads every stage. Both sides default to
-    the whole block. The whole block makes the pipeline, before the roles part.
+    and bytes from the copies issued. Every consumer role reads every stage: of a role with copies,
+    one copy does, and the others `skip` it. Both sides default to the whole block. The whole block
+    makes the pipeline, before the roles part.
     """
 
     buffers: tuple[cute.Tensor, ...]
@@ -64,7 +64,7 @@ class Pipeline:
     producer: Constexpr[Role]
     consumers: Constexpr[tuple[Role, ...]]
     blocks: Constexpr[int]
-    """How many blocks must release a stage: the whole cluster if an operand is multicast."""
+    """How many blocks must release a stage: with a multicast, all in one plane of the cluster."""
     pair: Constexpr[bool]
     """Whether a pair of blocks fills each stage together, for the first block's consumer alone."""
     filled_by_threads: Constexpr[bool]
@@ -85,10 +85,11 @@ class Pipeline:
             "Pipeline: pass a tma.Map or a Tile for each buffer of a stage.",
         )
         producer = Role.given("Pipeline", producer)
+        require(producer.copies == 1, f"Pipeline: the producer, {producer}, cannot have copies.")
         listed = consumer if isinstance(consumer, tuple | list) else [consumer]
         consumers = tuple(Role.given("Pipeline", role) for role in listed)
         pair = any(source.pair for source in maps)
-        blocks = cluster.size() if pair or any(source.sharers > 1 for source in maps) else 1
+        blocks = cluster.plane() if pair or any(source.sharers > 1 for source in maps) else 1
         tiles = [operand if isinstance(operand, Tile) else operand.tile for operand in operands]
         by_threads = len(maps) < len(operands)
         # Each warp commits, and each thread that may have used cp.async reports on its copies.
@@ -108,8 +109,8 @@ class Pipeline:
                     source.prefetch()
             vars(self).update(
                 buffers=tuple(tile.allocate(stages) for tile in tiles),
-                full=Mbarrier.allocate(fills, stages, publish=False),
-                empty=Mbarrier.allocate(frees, stages),
+                full=allocate_at_entry(fills, stages),
+                empty=allocate_at_entry(frees, stages),
                 # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
                 head=trace.cell(0, 1),
                 tail=trace.cell(0, 0),
@@ -155,6 +156,24 @@ class Pipeline:
             fence.async_proxy()  # An MMA or a TMA store may read what the threads wrote.
         return FullStage(self, index, self._tiles(index))
 
+    def skip(self, count: Any) -> None:
+        """Pass over stages that another copy of the consumer reads. Every warp of this one calls.
+
+        A wait tells only two phases apart, so the next must come after the other copy's last.
+        `Turns` sees to that.
+        """
+        if analysis.unreachable():
+            return
+        self.require_consumer("Pipeline.skip")
+        require(
+            all(role.copies > 1 for role in self.consumers),
+            "Pipeline.skip: only a role with `copies` may leave a stage to others.",
+        )
+        ahead = Uint32(self.tail[0] + count)
+        laps = ahead // Uint32(self.stages)
+        self.tail[0] = Int32(ahead - laps * self.stages)
+        self.tail[1] ^= Int32(laps & 1)
+
     def _name(self) -> str:
         return trace.once(("name", id(self)), lambda: name_of(self, "a pipeline"))
 
@@ -191,19 +210,11 @@ class Pipeline:
     def await_releases_at_exit(self) -> None:
         """Keep the block until every stage is free: no barrier waits for `tcgen05.commit`."""
 
-        ends = trace.role_ends()
-
         def drain() -> None:
-            # At the kernel's end, the cursor would take a register from every other role.
-            end = ends.get(self.producer.name)
-            with (
-                nullcontext() if end is None else _dsl.before(end),
-                _dsl.when(self.producer.active()),
-            ):
-                for _ in range(self.stages):
-                    self.acquire()
+            for _ in range(self.stages):
+                self.acquire()
 
-        trace.once(("drained", id(self)), lambda: trace.at_exit(drain))
+        trace.once(("drained", id(self)), lambda: self.producer.at_end(drain))
 
     def release_held(self) -> None:
         """Release the stage that an MMA was reading, if there is one. The MMA has finished."""
@@ -221,7 +232,8 @@ class Pipeline:
         # A release at cluster scope would also wait for this thread's global stores.
         if after_reads:
             ptx.emit("fence.release.sync_restrict::shared::cta.cluster")
-        free.arrive(warp.lane() < self.blocks, peer=warp.lane(), relaxed=True)
+        peer = cluster.depth_rank() * self.blocks + warp.lane()
+        free.arrive(warp.lane() < self.blocks, peer=peer, relaxed=True)
 
     def _advance(self, cursor: cute.Tensor) -> tuple[Int32, Int32]:
         index, parity = cursor[0], cursor[1]

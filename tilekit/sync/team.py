@@ -43,7 +43,7 @@ class Team:
             require_type("Team", name, role, Role)
             first = _round_up(end) if role.warps >= WARPGROUP or role.registers != budget else end
             self._roles[name] = replace(role, first_warp=first, name=name)
-            end, budget = first + role.warps, role.registers
+            end, budget = self._roles[name].warp_range.stop, role.registers
         self._warps = _round_up(end) if any(role.registers for role in roles.values()) else end
         require(
             self._warps <= _MAX_WARPS,

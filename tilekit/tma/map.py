@@ -77,13 +77,16 @@ class Map:
             shape, multicast = (shape[0] // 2, *shape[1:]), 1
         layout = Tile(tensor.element_type, shape, swizzle=swizzle, inner=axes.index(inner))
         self._lay_out(name, tensor, layout, axes, multicast, pair)
-        box = dict(zip(axes, self.box, strict=True))
-        vars(self)["descriptor"] = _dsl.tiled_tensor_map(
-            tensor.iterator,
-            layout.dtype,
-            *hardware_layout("tma.Map", name, tensor, self.order),
+        vars(self)["descriptor"] = self._encode(encoding("tma.Map", layout, l2_promotion, fill))
+
+    def _encode(self, options: dict[str, Any]) -> Any:
+        box = dict(zip(self.tile_axes, self.box, strict=True))
+        return _dsl.tiled_tensor_map(
+            self.tensor.iterator,
+            self.tile.dtype,
+            *hardware_layout("tma.Map", self.name, self.tensor, self.order),
             [box.get(axis, 1) for axis in self.order],
-            **encoding("tma.Map", layout, l2_promotion, fill),
+            **options,
         )
 
     def _lay_out(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import cutlass
@@ -10,7 +11,8 @@ from cutlass import Constexpr, Int32, Int64, cute
 
 from tilekit import _dsl, analysis, trace
 from tilekit.errors import require, require_constant
-from tilekit.fragment.fragment import BAND, Fragment, write_shared
+from tilekit.fragment.fragment import BAND, Fragment
+from tilekit.fragment.memory import write_shared
 from tilekit.ldst.hints import L2
 from tilekit.roles import Role
 from tilekit.sync import fence
@@ -45,7 +47,9 @@ class Outbox:
         role = Role.given("tma.Outbox", role)
         vars(self).update(
             map=map,
-            buffers=map.tile.allocate(stages * (role.warps if per_warp else 1)),
+            buffers=map.tile.allocate(
+                stages * (role.all_copies.warps if per_warp else role.copies)
+            ),
             next_stage=trace.cell(0),
             stages=stages,
             role=role,
@@ -65,9 +69,8 @@ class Outbox:
         )
         stage = self.next_stage[0]
         self.next_stage[0] = Int32(cutlass.select_(stage == self.stages - 1, Int32(0), stage + 1))
-        tile = stage_of(
-            self.buffers, stage + self.stages * self.role.warp() if self.per_warp else stage
-        )
+        sender = self.role.all_copies.warp() if self.per_warp else self.role.copy()
+        tile = stage_of(self.buffers, stage + self.stages * sender)
         wait_stores(self.stages - 1)
         if not self.per_warp:
             barrier(self.role)
@@ -90,13 +93,23 @@ class Outbox:
 
         The whole role calls. The fragment goes out in pieces of the map's tile.
         """
-        call, piece = "tma.Outbox.store", self.map.tile.shape
+        self.require_fragment("tma.Outbox.store", fragment)
+        if analysis.unreachable():
+            return
+        converted, width = fragment.to(self.map.tile.dtype), self.map.tile.shape[1]
+        corner = self.map.scaled(index, fragment.shape)
+        for band, column in product(range(fragment.bands), range(0, fragment.shape[1], width)):
+            piece = converted.piece(band, column, width)
+            self.send(piece, corner, fragment, band, column, reduce=reduce, l2=l2)
+
+    def require_fragment(self, call: str, fragment: Fragment) -> None:
         require(
             isinstance(fragment, Fragment) and fragment.role == self.role,
             f"{call}: expected a fragment of {self.role}, such as `accumulator.read()` gives.",
         )
         self.role.require_caller(call)
-        rows, columns = BAND * (1 if self.per_warp else self.role.warps), fragment.shape[1]
+        piece, columns = self.map.tile.shape, fragment.shape[1]
+        rows = BAND * (1 if self.per_warp else self.role.warps)
         require(
             len(piece) == 2 and piece[0] == rows and columns % piece[1] == piece[1] % 8 == 0,
             f"{call}: the map's tile is {piece}, but must have {rows} rows, and a multiple of 8 "
@@ -106,13 +119,11 @@ class Outbox:
             self.per_warp or not fragment.by_quarters or self.role.warps == 8,
             f"{call}: four warps hold tensor memory's rows apart, so they need `per_warp=True`.",
         )
-        if analysis.unreachable():
-            return
-        converted = fragment.to(self.map.tile.dtype)
-        corner = self.map.scaled(index, fragment.shape)
-        for band in range(fragment.bands):
-            top = fragment.first_row(band) if self.per_warp else band * rows
-            for column in range(0, columns, piece[1]):
-                with self.staging(corner.moved((top, column)), reduce=reduce, l2=l2) as tile:
-                    row = 0 if self.per_warp else fragment.first_row(0)
-                    write_shared(converted.piece(band, column, piece[1]), tile, row, 0)
+
+    def send(
+        self, piece: cute.TensorSSA, corner: Box, of: Fragment, band: Any, column: Any, **how: Any
+    ) -> None:
+        """Send one piece of a fragment whose first element belongs at `corner`."""
+        top = of.first_row(band) if self.per_warp else band * self.map.tile.shape[0]
+        with self.staging(corner.moved((top, column)), **how) as tile:
+            write_shared(piece, tile, 0 if self.per_warp else of.first_row(0), 0)

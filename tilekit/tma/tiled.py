@@ -21,6 +21,7 @@ from tilekit.tma.groups import Reduction, commit_stores, reduction_type
 from tilekit.tma.im2col import Im2colMap
 from tilekit.tma.map import Box, Map
 from tilekit.tma.rules import GRANULE, split_axis
+from tilekit.tma.unaligned import UnalignedMap, store_by_lanes
 
 
 def _require_box(call: str, box: Any) -> None:
@@ -52,17 +53,16 @@ def _multicast(source: Map) -> tuple[Any, Int16]:
     """This block's place among those that share the map's tiles, and their mask."""
     (across, down), (x, y, z) = source.multicast, trace.cluster_shape("tma.load")
     require(
-        across in (1, x) and down in (1, y) and z == 1,
+        across in (1, x) and down in (1, y),
         f"tma.load: {source.name} is multicast to {source.multicast} blocks, but the cluster is "
-        f"{(x, y, z)}. Along each axis, share a tile with all the blocks or with none.",
+        f"{(x, y, z)}. Along x and y, share a tile with all the blocks or with none.",
     )
     cluster.outlive_peers()
     here_x, here_y, _ = arch.block_in_cluster_idx()
     mask = sum(1 << i + j * x for i in range(across) for j in range(down))
     first = (here_x if across < x else 0) + (here_y * x if down < y else 0)
-    return (here_x if across > 1 else 0) + (here_y * across if down > 1 else 0), Int16(
-        mask << first
-    )
+    share = (here_x if across > 1 else 0) + (here_y * across if down > 1 else 0)
+    return share, Int16(mask << first + cluster.depth_rank() * x * y)
 
 
 def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | None = None) -> None:
@@ -153,7 +153,7 @@ def store(
         rule = f"tma.store: on axis {axis} of {box.map.name}, a store cannot start below 0"
         require(not isinstance(start, int) or start >= 0, f"{rule}, as at {start}.")
         checked.ensure(partial(operator.ge, Int32(start), 0), rule)
-    overruns = _would_overrun(box)
+    overruns = isinstance(box.map, UnalignedMap) or _would_overrun(box)
     if reduce:
         _check_reduction(box.map, reduce, by_lanes=overruns is not False)
     hint, policy = l2_hint("tma.store", l2)
@@ -167,12 +167,16 @@ def store(
                 )
                 ptx.emit(name, where, ptx.At(tile.iterator.toint() + offset), *policy)
 
+    if overruns is True:
+        warp.sync()
+        store_by_lanes(box, tile, reduce)
+        return
     fence.async_proxy()
     warp.sync()
     if overruns is False:
         by_tma()
     else:
-        cutlass.if_generate(overruns, lambda: _store_by_lanes(box, tile, reduce), by_tma)
+        cutlass.if_generate(overruns, lambda: store_by_lanes(box, tile, reduce), by_tma)
     commit_stores()
 
 
@@ -199,25 +203,3 @@ def _would_overrun(box: Box) -> Any:
         return False
     left = Int32(extent - box.origin[inner])
     return (left > 0) & (left < layout.shape[layout.inner]) & (left & (granule - 1) != 0)
-
-
-def _store_by_lanes(box: Box, tile: cute.Tensor, reduce: str | None) -> None:
-    tensor, layout = box.map.tensor, box.map.tile
-    first, step = (0, 1) if warp.called_by_one_lane() else (warp.lane(), 32)
-    rolled = cutlass.LoopUnroll(disable=True)
-    for element in cutlass.for_generate(first, math.prod(layout.shape), step, unroll=rolled):
-        position = [0] * len(layout.shape)
-        for axis in layout.order:
-            rest = element // layout.shape[axis]
-            position[axis], element = element - rest * layout.shape[axis], rest
-        inside, offset = True, Int64(0)
-        for axis, at in enumerate(box.moved(position).origin):
-            inside &= at < box.map.extents[axis]
-            offset += Int64(at) * cute.wrap(tensor.stride)[axis]
-        with _dsl.when(inside):
-            pointer, value = tensor.iterator + offset, tile[tuple(position)]
-            if reduce:
-                atomic.Atomic(reduce)(pointer, layout.dtype(value), fetch=False)
-            else:
-                pointer.store(value)
-        cutlass.yield_out()

@@ -37,5 +37,5 @@ def test_every_tile_is_visited_once(cluster, band, blocks):
 
 def test_a_launch_with_another_cluster_is_refused():
     arguments = stand_in(zeros(64, 64)), Int32(0), Int32(0), runtime.current_stream()
-    with refused(r"clusters of 2, but the launch has \(4, 1, 1\)"):
+    with refused(r"clusters of \(2, 1, 1\), but the launch has \(4, 1, 1\)"):
         runtime.compile(visitor(2, launched_cluster=4), *arguments, arch="sm_90a")

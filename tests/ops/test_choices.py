@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.ops.support import BF16, assert_product, operand
+from tests.support import hopper_only, zeros
+from tilekit.ops import costs, gemms
+from tilekit.ops.epilogues import Finish
+
+H100 = costs.Gpu(132, 3350)
+KERNELS = costs.candidates(costs.Problem(1, 1, 1), H100)
+
+
+@pytest.mark.gpu
+@hopper_only
+@pytest.mark.parametrize("number", range(len(KERNELS)))
+def test_every_kernel_is_exact(number):
+    """On 12 blocks, so that each takes several tiles. The layouts take turns."""
+    for m, n, k in (700, 904, 520), (130, 1208, 2056), (2, 8, 8):
+        a, b = operand(m, k, number % 3 == 1), operand(k, n, number % 2 == 0, seed=1)
+        for choice in KERNELS[number]:
+            c, few = zeros(m, n, dtype=BF16), replace(choice.config, blocks=12)
+            gemms.bind_choice(a, b, c, [], Finish(), choice._replace(config=few))(a, b, c)
+            assert_product(c, a, b)
+
+
+@settings(max_examples=3)
+@given(n=st.integers(1, 60_000), k=st.integers(1, 30_000))
+def test_any_m_takes_one_of_a_dozen_kernels(n, k):
+    sizes = [*range(1, 256, 5), *range(256, 8193, 64)]
+    choices = [costs.choose(costs.Problem(m, n, k), H100) for m in sizes]
+    assert len({(choice.config, choice.parts > 0) for choice in choices}) < 12
+
+
+def test_thin_products_swap_and_deep_ones_split():
+    assert costs.choose(costs.Problem(16, 4096, 4096), H100).config.swap
+    assert costs.choose(costs.Problem(256, 256, 65536), H100).parts > 1
+    assert costs.choose(costs.Problem(8192, 8192, 8192), H100).config.m >= 128

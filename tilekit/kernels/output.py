@@ -1,0 +1,105 @@
+"""The second half of a GEMM: from the accumulator, through an epilogue, to global memory."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cutlass
+from cutlass import Constexpr, Int32, cute
+
+import tilekit as tk
+from tilekit import mma, tma
+from tilekit.kernels.tiling import Config
+
+Epilogue = Callable[..., cute.TensorSSA]
+"""An elementwise function of the sums, and of each operand's values in the same places."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where the sums go, and what happens to them on the way. The launcher makes it."""
+
+    c: Any
+    """A map of what one warp sends at a time, or a tensor that has no contiguous axis."""
+    operands: tuple[cute.Tensor, ...]
+    epilogue: Constexpr[Epilogue | None]
+
+    @staticmethod
+    def of(
+        c: cute.Tensor, operands: tuple[cute.Tensor, ...], epilogue: Epilogue | None, config: Config
+    ) -> "Output":
+        """The operands have the shape of `c`."""
+        if config.swap:
+            c, operands = tk.transpose(c), tuple(map(tk.transpose, operands))
+        if not any(isinstance(step, int) and step == 1 for step in c.stride[-2:]):
+            return Output(c, operands, epilogue)
+        kind, nbytes = (tma.Map, 128) if c.iterator.alignment >= 16 else (tma.UnalignedMap, 256)
+        width = math.gcd(config.stored[1], 8 * nbytes // c.element_type.width)
+        return Output(kind(c, (*[None] * (cute.rank(c) - 2), 16, width)), operands, epilogue)
+
+    @property
+    def piece_bytes(self) -> int:
+        return self.c.tile.nbytes if isinstance(self.c, tma.Map) else 0
+
+    def writer(self, acc: mma.Accumulator, config: Config, stages: int) -> "Writer":
+        """The whole block calls, before the roles part."""
+        outbox = backlog = peers = None
+        if isinstance(self.c, tma.Map):
+            outbox = tma.Outbox(self.c, acc.role, stages=stages, per_warp=True)
+        if outbox and config.overlap == "backlog":
+            backlog = tma.Backlog(outbox, config.stored)
+        if config.cluster[2] > 1:
+            peers = tk.ClusterSum(acc.shape, acc.role, dtype=acc.dtype)
+        return Writer(self, outbox, backlog, peers)
+
+
+@dataclass(frozen=True)
+class Writer:
+    """An `Output` within a block."""
+
+    output: Output
+    outbox: tma.Outbox | None
+    backlog: tma.Backlog | None
+    peers: tk.ClusterSum | None
+
+    def between_steps(self) -> None:
+        if self.backlog:
+            self.backlog.send_piece()
+
+    def flush(self) -> None:
+        if self.backlog:
+            self.backlog.flush()
+
+    def finish(self, acc: mma.Accumulator, order: tk.TileOrder, turn: Int32) -> None:
+        """Add up what other blocks have of this turn's tile, and store this block's part."""
+        self.flush()
+        index, sums = order[turn], acc.read()
+        if self.peers:
+            sums, index = self.peers.add(sums, index)
+        if isinstance(order, tk.StreamK):
+            sums, complete = order.combine(turn, sums)
+            cutlass.if_generate(complete, lambda: self._store(index, sums))
+        else:
+            self._store(index, sums)
+
+    def _store(self, index: tuple[Int32, ...], sums: tk.Fragment) -> None:
+        with tk.region("epilogue"):
+            if self.backlog:
+                self.backlog.put(index, self._apply(index, sums))
+            elif not self.outbox:
+                self._apply(index, sums).store(self.output.c, index)
+            else:
+                # Strip by strip, the operands need few registers.
+                width = self.outbox.map.tile.shape[1]
+                strips = sums.shape[1] // width
+                for i in range(strips):
+                    at = *index[:-1], index[-1] * strips + i
+                    self.outbox.store(at, self._apply(at, sums.columns(i * width, (i + 1) * width)))
+
+    def _apply(self, index: tuple[Int32, ...], sums: tk.Fragment) -> tk.Fragment:
+        epilogue = self.output.epilogue
+        if epilogue is None:
+            return sums
+        tiles = [tk.Fragment.load(x, index, like=sums).values for x in self.output.operands]
+        return sums.map(lambda values: epilogue(values, *tiles))

@@ -1,0 +1,54 @@
+"""How a GEMM is cut up among blocks and warps."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import tilekit as tk
+
+_SHARED_BYTES = 226 * 1024  # That leaves 1 KiB for barriers.
+_MAX_STAGES = 8
+
+
+@dataclass(frozen=True)
+class Config:
+    """The shape of the work that one block does."""
+
+    m: int = 128
+    n: int = 256
+    k: int = 64
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    """Blocks along M, which share B; along N, which share A; and along K, which add their sums."""
+    overlap: Literal["backlog", "ping-pong"] | None = None
+    """On Hopper: how a tile's epilogue runs beside the next tile's MMAs."""
+    swap: bool = False
+    """Whether to compute c.T = b.T @ a.T, since only a tile's second axis can be narrow."""
+    promote: bool = False
+    """As for `mma.Accumulator`."""
+    pair: bool = False
+    """On Blackwell: the two blocks multiply as one, and each holds half of B."""
+    stages: int | None = None
+    """By default, as many as fit."""
+    blocks: int | None = None
+    """The most blocks to launch: by default, one for each SM."""
+    lab: Any = ()
+
+    @property
+    def team(self) -> tk.Team:
+        copies = 2 if self.overlap == "ping-pong" else 1
+        warps = 4 if copies > 1 else 8 if self.m % 128 == 0 else self.m // 16
+        most, few = {8: (232, 40), 12: (160, 32)}.get(warps * copies, (None, None))
+        math = tk.Role(warps, most, copies=copies)
+        return tk.Team(math=math, load=tk.Role(1, few), issue=tk.Role(1, few))
+
+    @property
+    def stored(self) -> tuple[int, int]:
+        """The part of a tile that each block finishes."""
+        return self.m, self.n // self.cluster[2]
+
+    def buffers(self, stage_bytes: int, piece_bytes: int) -> tuple[int, int]:
+        """The stages of the pipeline, and those of each warp's outbox, which gets what is left."""
+        math = self.team.math
+        inbox = 4 * math.copies * self.m * (self.n - self.stored[1])
+        free, outbox = _SHARED_BYTES - inbox, piece_bytes * math.all_copies.warps
+        stages = self.stages or min((free - outbox) // stage_bytes, _MAX_STAGES)
+        return stages, min((free - stages * stage_bytes) // max(outbox, 1), 4)

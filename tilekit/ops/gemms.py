@@ -1,0 +1,158 @@
+"""From the tensors of a product to the launches that compute it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from cutlass import Arch
+
+from tilekit import runtime, target
+from tilekit.errors import UsageError
+from tilekit.kernels.gemm import fused_gemm, gemm
+from tilekit.kernels.pack import pack
+from tilekit.kernels.tiling import Config
+from tilekit.ops import costs, views
+from tilekit.ops.epilogues import Finish
+from tilekit.runtime.arguments import ALIGNMENT
+from tilekit.schedule import StreamK
+
+MAX_OPERANDS = 5
+_LINE = 128  # Bytes of a cache line.
+_MAX_RANK = 5  # Of a tensor map.
+
+plain = runtime.function(gemm, aligned_ends=["c"])
+fused = runtime.function(fused_gemm, aligned_ends=["c", *(f"x{i}" for i in range(MAX_OPERANDS))])
+_pack = runtime.function(pack)
+
+Launch = Callable[..., None]
+
+
+def bind(tensors: Sequence[torch.Tensor], finish: Finish, promote: bool, arch: str) -> Launch:
+    """A function of tensors like these: `a`, `b`, the result, and the operands of `finish`."""
+    if tensors[2].numel() == 0:
+        return lambda *_: None
+    matrices = views.as_matrices(*(tensor.detach() for tensor in tensors))
+    return _bind_matrices(matrices, tensors, finish, promote, arch)
+
+
+def _bind_matrices(
+    matrices: Sequence[torch.Tensor], given: Sequence[torch.Tensor], finish: Finish, *how: Any
+) -> Launch:
+    a, b, c, *operands = matrices
+    if a.dim() > _MAX_RANK:
+        slices = zip(*matrices, strict=True)
+        launches = [_bind_matrices(each, given, finish, *how) for each in slices]
+
+        def launch_each(*tensors: torch.Tensor) -> None:
+            for launch in launches:
+                launch(*tensors)
+
+        return launch_each
+    a, prepare_a = _readable(a, given[0], k_axis=-1)
+    b, prepare_b = _readable(b, given[1], k_axis=-2)
+    axes = (-2, -1) if c.shape[-1] == 1 else (-1, -2)
+    c = next(
+        (view for axis in axes if (view := views.along(c, axis, aligned=False)) is not None), c
+    )
+    steps = prepare_a, prepare_b, *map(views.like, (c, *operands), given[2:])
+    return views.after(steps, bind_choice(a, b, c, operands, finish, choose(a, b, c, finish, *how)))
+
+
+def _readable(
+    matrix: torch.Tensor, given: torch.Tensor, k_axis: int
+) -> tuple[torch.Tensor, views.Prepare | None]:
+    """An operand that the tensor cores can read, and how a call gets it: a view, or else a copy."""
+    other = -3 - k_axis
+    axes = (k_axis, other) if matrix.itemsize == 2 else (k_axis,)
+    for axis in axes if matrix.numel() else ():
+        if (view := views.along(matrix, axis, aligned=True)) is not None:
+            return view, views.like(view, given)
+    inner = min(axes, key=matrix.stride) if matrix.numel() else k_axis
+    return _packed(matrix, given, inner)
+
+
+def _packed(
+    matrix: torch.Tensor, given: torch.Tensor, inner: int
+) -> tuple[torch.Tensor, views.Prepare]:
+    """A copy whose rows along `inner` are whole cache lines. An empty row becomes a zero."""
+    rows, unit = matrix.transpose(inner, -1), _LINE // matrix.itemsize
+    *outer, length = rows.shape
+    distinct = [size if step else 1 for size, step in zip(outer, rows.stride(), strict=False)]
+    source = rows.as_strided((*distinct, length), rows.stride())
+    padded = matrix.new_empty(*distinct, max(math.ceil(length / unit), 1) * unit)
+    copy = padded[..., : max(length, 1)].expand(*outer, -1).transpose(inner, -1)
+    size, shape, stride = padded.shape, copy.shape, copy.stride()
+    down = 0 < source.stride(-2) < source.stride(-1)
+    launch = views.after([views.like(source, given)], _pack.bind(source, padded, down))
+
+    def prepare(tensor: torch.Tensor) -> torch.Tensor:
+        launch(tensor, packed := tensor.new_empty(size))
+        return packed.as_strided(shape, stride)
+
+    return copy, prepare
+
+
+def default_config(arch: str, itemsize: int = 2) -> Config:
+    """What large products run."""
+    if target.WGMMA.present_on(Arch[arch]):
+        return Config(k=_LINE // itemsize, cluster=(1, 2, 1), overlap="backlog")
+    if target.UMMA.present_on(Arch[arch]):
+        return Config(k=_LINE // itemsize, cluster=(2, 1, 1), pair=True)
+    raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
+
+
+def problem_of(
+    a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, finish: Finish, promote: bool
+) -> costs.Problem:
+    steps = [step * a.itemsize for step in (*a.stride()[-2:], *b.stride()[-2:]) if step != 1]
+    return costs.Problem(
+        m=c.shape[-2],
+        n=c.shape[-1],
+        k=a.shape[-1],
+        batch=math.prod(c.shape[:-2]),
+        itemsize=a.itemsize,
+        out_itemsize=c.itemsize,
+        k_major=(a.stride(-1) == 1, b.stride(-2) == 1),
+        misaligned=any(step % _LINE for step in steps),
+        aligned_output=c.stride(-2) * c.itemsize % ALIGNMENT == c.data_ptr() % ALIGNMENT == 0,
+        epilogue=finish.work,
+        promote=promote,
+    )
+
+
+def choose(
+    a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, finish: Finish, promote: bool, arch: str
+) -> costs.Choice:
+    if not target.WGMMA.present_on(Arch[arch]):
+        return costs.Choice(default_config(arch, a.itemsize))
+    if c.stride(-2) == 1 != c.stride(-1):
+        return choose(b.mT, a.mT, c.mT, finish, promote, arch).transposed()
+    return costs.choose(problem_of(a, b, c, finish, promote), costs.Gpu.of(c.device))
+
+
+def bind_choice(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor,
+    operands: Sequence[torch.Tensor],
+    finish: Finish,
+    choice: costs.Choice,
+) -> Launch:
+    """Bind one kernel to matrices that it can take as they are."""
+    epilogue = None if finish == Finish() else finish
+    if not (epilogue or choice.parts):
+        return plain.bind(a, b, c, choice.config)
+    repeats = tuple(tuple(step == 0 for step in tensor.stride()) for tensor in operands)
+    config, device, unused = choice.config, c.device, [None] * (MAX_OPERANDS - len(operands))
+    size = choice.parts and StreamK.workspace_size(config.stored, config.blocks)
+    min_steps = math.ceil(math.ceil(a.shape[-1] / config.k) / (choice.parts or 1))
+
+    def workspace() -> torch.Tensor | None:
+        # Each call takes its own from torch, which keeps streams and graphs apart.
+        return torch.empty(size, dtype=torch.int32, device=device) if size else None
+
+    launch = fused.bind(
+        a, b, c, *operands, *unused, workspace(), min_steps, config, epilogue, repeats
+    )
+    return lambda *tensors: launch(*tensors, *unused, workspace(), min_steps)

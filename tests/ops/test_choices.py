@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from tests.ops.support import BF16, assert_product, operand
 from tests.support import hopper_only, zeros
-from tilekit.ops import costs, gemms
+from tilekit.ops import choices, costs, gemms
 from tilekit.ops.epilogues import Finish
 
 H100 = costs.Gpu(132, 3350)
-KERNELS = costs.candidates(costs.Problem(1, 1, 1), H100)
+KERNELS = choices.candidates(costs.Problem(1, 1, 1), H100)
 
 
 @pytest.mark.gpu
@@ -27,14 +27,19 @@ def test_every_kernel_is_exact(number):
 
 
 @settings(max_examples=3)
-@given(n=st.integers(1, 60_000), k=st.integers(1, 30_000))
-def test_any_m_takes_one_of_a_dozen_kernels(n, k):
-    sizes = [*range(1, 256, 5), *range(256, 8193, 64)]
-    choices = [costs.choose(costs.Problem(m, n, k), H100) for m in sizes]
-    assert len({(choice.config, choice.parts > 0) for choice in choices}) < 12
+@given(n=st.integers(1, 60_000), k=st.integers(1, 30_000), by_rows=st.booleans())
+def test_any_m_takes_one_of_a_few_kernels(n, k, by_rows):
+    def kernel(m):
+        misaligned = (k if by_rows else m) % 64 > 0, k % 64 > 0
+        problem = costs.Problem(m, n, k, k_major=(by_rows, True), misaligned=misaligned)
+        choice, _ = choices.choose(problem, H100)
+        return choice.config, choice.parts > 0
+
+    assert len(set(map(kernel, [*range(1, 256, 5), *range(256, 8193, 56)]))) <= 9 + 2 * by_rows
 
 
-def test_thin_products_swap_and_deep_ones_split():
-    assert costs.choose(costs.Problem(16, 4096, 4096), H100).config.swap
-    assert costs.choose(costs.Problem(256, 256, 65536), H100).parts > 1
-    assert costs.choose(costs.Problem(8192, 8192, 8192), H100).config.m >= 128
+def test_thin_products_swap_deep_ones_split_and_small_misaligned_operands_are_packed():
+    assert choices.choose(costs.Problem(16, 4096, 4096), H100)[0].config.swap
+    assert choices.choose(costs.Problem(256, 256, 65536), H100)[0].parts > 1
+    ragged = costs.Problem(200, 128256, 4096, k_major=(False, True), misaligned=(True, False))
+    assert choices.choose(ragged, H100)[1] == (True, False)

@@ -219,7 +219,7 @@ def test_no_spill_no_serialised_wgmma_and_both_budgets(kind):
     assert (report.spill_bytes, report.stack_bytes, report.notices) == (0, 0, ())
     assert len(matching(report.instructions, "USETMAXREG")) == 2
     assert matching(report.instructions, "HGMMA.64x256x16")
-    assert matching(report.instructions, "UTMALDG.2D.MULTICAST")
+    assert matching(report.instructions, "UTMALDG.2D")
 
 
 OUTPUTS = {

@@ -10,7 +10,7 @@ SLICES = st.builds(slice, st.integers(0, 7), st.integers(0, 8), st.integers(1, 3
 
 
 def copy(x, out):
-    return outputs.writer("copy", lambda x, out: None, out, x=x)(x, out)
+    return outputs.writer("copy", lambda x, out: None, {"x": x, "out": out})(x, out)
 
 
 @settings(max_examples=300)

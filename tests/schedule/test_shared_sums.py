@@ -18,9 +18,10 @@ def summing(out, order):
     if cutlass.const_expr(order.cluster[2] > 1):
         peers = tk.ClusterSum(SHAPE, ROLE, dtype=Int32)
     for turn in order.mine():
-        index, (first, count) = order[turn], order.steps(turn)
+        index, steps = order[turn], order.steps(turn)
         total = Int32(0)
-        for k in range(first, first + count):
+        for i in range(steps.count):
+            k = steps[i]
             total += (k + 1) * (k + 1) * (1 + index[0] + 3 * index[1] + 100 * index[2])
         sums = tk.Fragment(cute.full(24, total, Int32), SHAPE, ROLE)
         if cutlass.const_expr(order.cluster[2] > 1):

@@ -8,7 +8,7 @@ from cutlass import Constexpr, Float32, Int32, TFloat32, const_expr, cute
 import tilekit as tk
 from tilekit import mma, tma
 from tilekit.kernels.output import Epilogue, Output
-from tilekit.kernels.tiling import Config
+from tilekit.kernels.tiling import BAND_ROWS, Config
 
 
 @cute.kernel
@@ -27,35 +27,22 @@ def gemm_kernel(
     tk.let_next_kernel_start()
 
     def load() -> None:
-        lab = dict(config.lab)
         for turn in order.mine():
-            index, (first, count) = order[turn], order.steps(turn)
-            odd = (turn // order.clusters) & 1
-            for kk in cutlass.range(first, first + count, unroll=1):
-                k = (
-                    Int32(cutlass.select_(odd == 1, 2 * first + count - 1 - kk, kk))
-                    if const_expr("snake" in lab)
-                    else kk
-                )
-                stage = pipe.acquire()
-                with tk.warp.elected():
-                    tma.load(a[(*index[:-1], k)], stage.tiles[0], stage.barrier, l2=lab.get("a"))
-                    tma.load(
-                        b[(*index[:-2], index[-1], k)],
-                        stage.tiles[1],
-                        stage.barrier,
-                        l2=lab.get("b"),
-                    )
-                stage.commit()
+            index, steps = order[turn], order.steps(turn)
+            for i in cutlass.range(steps.count, unroll=1):
+                k = steps[i]
+                tma.fill(pipe, a[(*index[:-1], k)], b[(*index[:-2], index[-1], k)])
 
     def math() -> None:
         for turn in order.mine():
-            count = order.steps(turn)[1]
+            count = order.steps(turn).count
             if turns.claim():
                 if acc.begin():
                     for _ in cutlass.range(count, unroll=1):
                         stage = pipe.wait()
                         acc.mma(*stage.tiles, release=stage)
+                        if const_expr(config.half and config.n <= 32):
+                            acc.wait()  # Stages are few and slow to come, so none is held.
                         writer.between_steps()
                 turns.pass_on()
                 if acc.end():
@@ -74,12 +61,8 @@ def _idle() -> None:
 def _operand_map(tensor: cute.Tensor, rows: int, config: Config, **sharing: Any) -> tma.Map:
     if tensor.element_type is Float32:  # TMA then rounds, where the MMA would truncate.
         tensor = cute.make_tensor(cute.recast_ptr(tensor.iterator, dtype=TFloat32), tensor.layout)
-    return tma.Map(
-        tensor,
-        (*[None] * (cute.rank(tensor) - 2), rows, config.k),
-        l2_promotion=dict(config.lab).get("promotion", 128),
-        **sharing,
-    )
+    kind = tma.TrimmedMap if config.trim else tma.Map
+    return kind(tensor, (*[None] * (cute.rank(tensor) - 2), rows, config.k), **sharing)
 
 
 def _launch(
@@ -92,7 +75,7 @@ def _launch(
         *(a_map.count(-2), b_map.count(-2), a_map.count(-1)),
         batch=a.shape[:-2],
         cluster=config.cluster,
-        band=dict(config.lab).get("band", 2048 // config.m),
+        band=BAND_ROWS // config.m,
         blocks=config.blocks,
         **stream_k,
     )

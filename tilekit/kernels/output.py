@@ -90,12 +90,18 @@ class Writer:
             elif not self.outbox:
                 self._apply(index, sums).store(self.output.c, index)
             else:
-                # Strip by strip, the operands need few registers.
-                width = self.outbox.map.tile.shape[1]
-                strips = sums.shape[1] // width
-                for i in range(strips):
-                    at = *index[:-1], index[-1] * strips + i
-                    self.outbox.store(at, self._apply(at, sums.columns(i * width, (i + 1) * width)))
+                self._store_strips(self.outbox, index, sums)
+
+    def _store_strips(
+        self, outbox: tma.Outbox, index: tuple[Int32, ...], sums: tk.Fragment
+    ) -> None:
+        """Strip by strip, the epilogue's operands need few registers."""
+        corner, width = outbox.map.scaled(index, sums.shape), outbox.map.tile.shape[1]
+        strips = sums.shape[1] // width
+        for i in range(strips):
+            strip = sums.columns(i * width, (i + 1) * width)
+            strip = self._apply((*index[:-1], index[-1] * strips + i), strip)
+            outbox.store(corner.moved((0, i * width)), strip)
 
     def _apply(self, index: tuple[Int32, ...], sums: tk.Fragment) -> tk.Fragment:
         epilogue = self.output.epilogue

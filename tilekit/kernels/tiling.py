@@ -1,11 +1,15 @@
 """How a GEMM is cut up among blocks and warps."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import tilekit as tk
 
-_SHARED_BYTES = 226 * 1024  # That leaves 1 KiB for barriers.
+BAND_ROWS = 2048
+"""With so many rows to a band, the tiles in flight form about a square."""
+
+_SM_BYTES = 228 * 1024
+_OTHER_BYTES = 2048  # Of each block: the driver's, and barriers.
 _MAX_STAGES = 8
 
 
@@ -26,11 +30,14 @@ class Config:
     """As for `mma.Accumulator`."""
     pair: bool = False
     """On Blackwell: the two blocks multiply as one, and each holds half of B."""
+    trim: bool = False
+    """Whether operands go through a `tma.TrimmedMap`, which suits ragged tiles."""
+    half: bool = False
+    """Whether to leave half of an SM's memory free, for the next kernel's block to start in."""
     stages: int | None = None
     """By default, as many as fit."""
     blocks: int | None = None
     """The most blocks to launch: by default, one for each SM."""
-    lab: Any = ()
 
     @property
     def team(self) -> tk.Team:
@@ -49,6 +56,7 @@ class Config:
         """The stages of the pipeline, and those of each warp's outbox, which gets what is left."""
         math = self.team.math
         inbox = 4 * math.copies * self.m * (self.n - self.stored[1])
-        free, outbox = _SHARED_BYTES - inbox, piece_bytes * math.all_copies.warps
+        free = _SM_BYTES // (1 + self.half) - _OTHER_BYTES - inbox
+        outbox = piece_bytes * math.all_copies.warps
         stages = self.stages or min((free - outbox) // stage_bytes, _MAX_STAGES)
         return stages, min((free - stages * stage_bytes) // max(outbox, 1), 4)

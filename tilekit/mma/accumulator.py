@@ -41,8 +41,8 @@ class Accumulator:
             and holds half of `b`.
         buffers: On Blackwell, the tiles that tensor memory holds: by default 2 if there is an
             issuer and they fit.
-        promote: On Hopper, 8-bit floats are summed with only about 14 bits. With `promote`, each
-            `mma` sums apart, waits, and adds the result in fp32. That takes more registers.
+        promote: On Hopper, 8-bit floats are summed with only about 14 bits. With `promote`, `mma`
+            sums each 128 products apart, waits, and adds them in fp32. That takes more registers.
     """
 
     sums: RegisterSums | TmemSums

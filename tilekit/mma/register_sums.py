@@ -153,15 +153,15 @@ class PromotedSums(RegisterSums):
         self, a: list[list[Any]], b: list[wgmma.Descriptor], stages: tuple[FullStage, ...]
     ) -> None:
         width = self.width(self.shape[1])
-        parts = list(product(range(len(self.slabs)), range(0, self.shape[1], width)))
-        for slab, column in parts:
+        parts = [*product(range(0, len(b), 4), range(len(a)), range(0, self.shape[1], width))]
+        for first, slab, column in parts:
             apart = cute.make_rmem_tensor(width // 2, self.slabs[0].element_type)
             wgmma.fence()
-            for i, right in enumerate(b):
-                wgmma.issue(apart, a[slab][i], right.at(column, 0), accumulate=i > 0)
+            for i in range(first, min(first + 4, len(b))):
+                wgmma.issue(apart, a[slab][i], b[i].at(column, 0), accumulate=i > first)
             wgmma.commit()
             wgmma.wait(0, apart)
-            for stage in stages if (slab, column) == parts[-1] else ():
+            for stage in stages if (first, slab, column) == parts[-1] else ():
                 stage.pipeline.signal_free(stage.index, after_reads=False)
             sums = cute.local_tile(self.slabs[slab], (width // 2,), (column // width,))
             sums.store(sums.load() + apart.load())

@@ -1,18 +1,20 @@
-"""Which GEMM configuration suits a shape, from an estimate of the time that each would take."""
+"""An estimate of the time that a GEMM takes on Hopper, for many configurations at once."""
 
 import functools
-import math
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy
 import torch
+from numpy import maximum, minimum, where
 
-from tilekit.kernels.tiling import Config
+from tilekit.kernels.tiling import BAND_ROWS, Config
 
-MAX_KERNELS = 11
-"""For one N and K, whatever M is. The kernel that packs an operand makes it a dozen."""
+LINE = 128
+"""The bytes of a cache line."""
 
 
 class Gpu(NamedTuple):
@@ -29,27 +31,31 @@ class Gpu(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """A product whose result has contiguous rows. For the estimate, `m` may be an array."""
+    """A product whose result has contiguous rows. Pairs describe `a` and `b`."""
 
     m: Any
-    n: int
+    n: Any
+    """One of the two may be an array."""
     k: int
     batch: int = 1
     itemsize: int = 2
     out_itemsize: int = 2
     k_major: tuple[bool, bool] = (True, True)
-    misaligned: bool = False
-    """Whether the operands' rows start between cache lines."""
+    misaligned: tuple[Any, Any] = (False, False)
+    """Whether rows start between cache lines."""
     aligned_output: bool = True
     epilogue: float = 0.0
     """How much work it has, where a bias and a GELU make 1."""
+    crowded: bool = False
+    """Whether the epilogue's operands take many registers."""
+    float8: bool = False
     promote: bool = False
 
 
 class Choice(NamedTuple):
     config: Config
     parts: int = 0
-    """With stream-K, among how many clusters at most a tile is shared."""
+    """With stream-K: among about how many clusters, at most, a tile is shared."""
 
     def transposed(self) -> "Choice":
         """The same work, for the product whose result is the transpose."""
@@ -57,157 +63,189 @@ class Choice(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """Hopper's constants, in ns and bytes. `python -m benchmarks.calibrate` fits them."""
+    """The model's constants, in ns and bytes. `python -m benchmarks.calibrate` fits them."""
 
-    launch: float = 1700
-    cluster_launch: float = 500
-    exit_barrier: float = 450
-    cycle: float = 0.55
-    step: float = 30
-    load: float = 115
-    misaligned_load: float = 0.3
-    narrow_load: float = 0.2
-    shared_load: float = 12000
-    multicast: float = 0.5
-    overlap: float = 6
-    power: float = 0.58
-    load_power: float = 0.002
-    memory: float = 0.88
-    tile: float = 250
-    store: float = 45
-    backlog: float = 0.15
-    ping_pong: float = 0.02
-    exchange: float = 25
-    handover: float = 2000
-    publish: float = 30
-    gather: float = 100
-    gather_latency: float = 300
-    skew: float = 0.1
-    smooth: float = 5
-    swapped_store: float = 0.3
+    launch: float = 2040
+    exit_barrier: float = 578
+    cycle: float = 0.559
+    promotion: float = 0.157
+    step: float = 11.7
+    load: float = 178
+    issue: float = 227
+    misaligned: float = 2.89
+    narrow: float = 2.79
+    fill: float = 0.00712
+    trim: float = 0.00792
+    latency: float = 888
+    port: float = 1610
+    packing: float = 32.5
+    step_overlap: float = 7.58
+    power: float = 0.468
+    read_power: float = 0.0703
+    port_power: float = 0.00373
+    power_overlap: float = 4.43
+    memory: float = 0.997
+    short_reads: float = 0.0264
+    write: float = 1.31
+    memory_overlap: float = 2.86
+    tile: float = 183
+    store: float = 80.9
+    swapped_store: float = 0.829
+    unaligned_store: float = 1.09
+    narrow_store: float = 4.63
+    function: float = 0.0356
+    backlog: float = 0.377
+    ping_pong: float = 0.154
+    exchange: float = 26
+    exchange_latency: float = 125
+    handover: float = 892
+    publish: float = 29.5
+    gather: float = 467
+    gather_latency: float = 156
 
 
 HOPPER = Rates()
 
 
 def _ceil(a: Any, b: Any) -> Any:
-    return -(-a // b)
+    return numpy.ceil(a / b)
 
 
-def _blend(power: float, *times: Any) -> Any:
+def _blend(sharpness: float, *times: Any) -> Any:
     """The longest, and a little more if the others come close."""
-    return sum(time**power for time in times) ** (1 / power)
+    return sum(time**sharpness for time in times) ** (1 / sharpness)
 
 
-def _work(choice: Choice, problem: Problem, gpu: Gpu) -> tuple[Any, ...]:
-    """The clusters' tiles, how many can run at once, the steps of each, and those of a share."""
-    config, (x, y, z) = choice.config, choice.config.cluster
-    rows, columns = (problem.n, problem.m) if config.swap else (problem.m, problem.n)
-    tiles = problem.batch * _ceil(rows, config.m * x) * _ceil(columns, config.n * y)
-    resident, depth = gpu.multiprocessors // (x * y * z), _ceil(problem.k, config.k)
-    share = numpy.maximum(
-        _ceil(tiles % resident * depth, resident), _ceil(depth, choice.parts or 1)
-    )
-    return tiles, resident, depth, share
+def packing_nanoseconds(problem: Problem, packs: Sequence[bool], gpu: Gpu) -> float:
+    """What it takes to copy those of `a` and `b` for which `packs` is true."""
+    copied = itertools.compress((problem.m, problem.n), packs)
+    nbytes = [2 * problem.batch * rows * problem.k * problem.itemsize for rows in copied]
+    return sum(1.5 * HOPPER.launch + each / (0.6 * gpu.bandwidth) for each in nbytes)
 
 
-def estimate(choice: Choice, problem: Problem, gpu: Gpu, rates: Rates = HOPPER) -> Any:
-    """Nanoseconds: the slowest of an SM's work, the power limit and memory, and what is serial."""
-    config, r = choice.config, rates
-    (x, y, z), m, n, k_bytes = config.cluster, config.m, config.n, config.k * problem.itemsize
-    tiles, resident, depth, share = _work(choice, problem, gpu)
-    rounds = _ceil(tiles, resident)
-    shared = (tiles % resident > 0) & (share < depth)
-    steps = _ceil(depth, z) * (rounds - shared) + shared * _ceil(share, z)
+class _Work(NamedTuple):
+    """How a problem falls on the clusters."""
 
-    # One step. A narrow MMA waits for shared memory.
-    mma = m * k_bytes / 2048 * numpy.maximum(n / 2, 16 + n / 4) * r.cycle
-    k_major = problem.k_major[:: -1 if config.swap else 1]
-    narrow = [(1 - major) * (side % 64 > 0) for major, side in zip(k_major, (m, n), strict=True)]
-    waste = 1 + r.misaligned_load * problem.misaligned
-    landed = k_bytes * waste * (m + n * (1 + r.narrow_load * narrow[1]))
-    fetched = k_bytes * waste * (m + n - r.multicast * (m - m / y + n - n / x))
-    step = _blend(r.overlap, mma, landed / r.load) + r.step
-    all_steps = tiles * depth * x * y
-
-    # What a tile's end costs, in full for the last one.
-    stored = m * n / z * problem.out_itemsize * (1 + r.swapped_store * config.swap)
-    store = stored / r.store * (1 + 1.0 * (1 - problem.aligned_output))
-    function = m * n / z * 0.04 * problem.epilogue
-    exchange = (z > 1) * 2 * m * n / r.exchange
-    backlog, ping_pong = config.overlap == "backlog", config.overlap == "ping-pong"
-    exposed = 1 - backlog * (1 - r.backlog) - backlog * 0.3 * (1 - problem.aligned_output) * -1
-    between = (1 - ping_pong) * (r.tile + store * exposed + function + exchange)
-    between += ping_pong * numpy.maximum(store * r.ping_pong, 2 * (store + function) - depth * step)
-    partial, others = 4 * m * n / z, _ceil(depth, share) - (depth % share == 0)
-    handover = r.handover + partial / r.publish + others * (r.gather_latency + partial / r.gather)
-
-    sm = steps * step + (rounds - 1) * between
-    flops = problem.batch * problem.m * problem.n * problem.k * problem.itemsize / 8192
-    power = (flops * r.power + all_steps * fetched * r.load_power) / gpu.multiprocessors
-    traffic = all_steps * fetched / r.shared_load
-    inputs = (problem.m + problem.n) * problem.k * problem.itemsize
-    nbytes = problem.batch * (inputs + problem.m * problem.n * problem.out_itemsize)
-    memory = nbytes / (gpu.bandwidth * r.memory)
-    skewed = shared * (tiles % resident * depth / all_steps * x * y) * (depth % share > 0)
-    busy = _blend(r.smooth, sm, power, traffic * (1 + r.skew * skewed), memory)
-    start = r.launch + (x * y * z > 1) * r.cluster_launch + (x * y > 1) * r.exit_barrier
-    return start + busy + (1 + ping_pong * 0.3) * (store + function) + exchange + shared * handover
+    rows: Any
+    columns: Any
+    down: Any
+    across: Any
+    depth: Any
+    rounds: Any
+    clusters: Any
+    parts: Any
+    """Among how many clusters each tile of the last round is shared."""
 
 
-def _configs(problem: Problem) -> Iterator[tuple[Config, bool]]:
-    """Each configuration that can compute the problem, and whether it may use stream-K."""
-    k, promote = 128 // problem.itemsize, problem.promote
-    backlog: Any = "backlog" if problem.out_itemsize <= 2 else None
-    alone, sharing, split = (1, 1, 1), (1, 2, 1), (1, 1, 2)
-    for cluster in alone, sharing:
-        yield Config(128, 256, k, cluster, None if promote else backlog), True
-        yield Config(256, 128, k, cluster, None if promote else backlog), False
-        yield Config(128, 192, k, cluster, None if promote else backlog), True
-        if not promote:
-            yield Config(192, 192, k, cluster), False
-            yield Config(128, 192, k, cluster, "ping-pong"), False
-            yield Config(128, 128, k, cluster, "ping-pong"), False
-    for m, n in (128, 224), (128, 160), (192, 128), (128, 128), (128, 96), (192, 64), (128, 64):
-        if not promote or m * n <= 128 * 160:
-            yield Config(m, n, k, alone, backlog), n in (64, 128)
-    for m, n in (64, 256), (64, 192), (64, 128), (64, 96):
-        yield Config(m, n, k), False
-    for m, n in (128, 128), (128, 64), (64, 128):
-        yield Config(m, n, k, split), m == 128
-    for m, n in (64, 64), (64, 32):
-        yield Config(m, n, 2 * k), True
-    yield Config(64, 64, 2 * k, split), True
-    for m, n in (64, 16), (64, 32), (128, 16), (128, 32), (128, 64), (128, 96):
-        yield Config(m, n, 2 * k if n < 64 else k, swap=True), m == 64
-        if m == 64:
-            yield Config(m, n, 2 * k, split, swap=True), False
+class Model:
+    """Estimates for a list of choices. Each attribute is a column, with a row for each choice."""
 
+    def __init__(self, choices: Sequence[Choice]) -> None:
+        def column(read: Callable[[Config], Any]) -> Any:
+            return numpy.array([[read(choice.config)] for choice in choices], float)
 
-def candidates(problem: Problem, gpu: Gpu) -> list[list[Choice]]:
-    """The choices, grouped by the kernel that they run."""
-    kernels = []
-    for config, stream_k in _configs(problem):
-        config = replace(config, promote=problem.promote, blocks=gpu.multiprocessors)
-        kernels.append([Choice(config)])
-        if stream_k:
-            kernels.append([Choice(config, parts) for parts in (2, 3, 4, 6, 8, 16)])
-    return kernels
+        self.m, self.n, self.k, self.blocks, self.swap, self.promote, self.trim, self.half = (
+            column(attrgetter(name))
+            for name in ("m", "n", "k", "blocks", "swap", "promote", "trim", "half")
+        )
+        self.x, self.y, self.z = numpy.array([c.config.cluster for c in choices], float).T[
+            ..., None
+        ]
+        self.backlog = column(lambda config: config.overlap == "backlog")
+        self.ping_pong = column(lambda config: config.overlap == "ping-pong")
+        self.parts = numpy.array([[choice.parts or 1] for choice in choices], float)
 
+    def nanoseconds(self, problem: Problem, gpu: Gpu, r: Rates = HOPPER) -> Any:
+        """The slowest of an SM's work, the power limit and memory, plus what overlaps none."""
+        work = self._work(problem)
+        cycles, step, traffic = self._step(problem, work, gpu, r)
+        last, between = self._tile_end(problem, work, step, r)
+        steps = _ceil(work.depth, self.z)
+        sm = (work.rounds - 1) * (steps * step + between) + _ceil(steps, work.parts) * step
 
-@functools.lru_cache(maxsize=1024)
-def _shortlist(problem: Problem, gpu: Gpu) -> list[Choice]:
-    """The few kernels that together come closest to the best for every M."""
-    sizes = replace(problem, m=numpy.geomspace(8, 16384, 67).round())
-    kernels = candidates(problem, gpu)
-    times = numpy.array([numpy.min([estimate(c, sizes, gpu) for c in k], 0) for k in kernels])
-    losses, chosen = (times / times.min(0)) ** 4, set()
-    best = numpy.full(len(sizes.m), math.inf)
-    for _ in range(MAX_KERNELS):
-        chosen.add(pick := int(numpy.minimum(losses, best).sum(1).argmin()))
-        best = numpy.minimum(losses[pick], best)
-    return [choice for kernel in sorted(chosen) for choice in kernels[kernel]]
+        all_steps = problem.batch * work.down * work.across * work.depth * self.x * self.y
+        energy = cycles * r.power * (1 + r.read_power * 256 / self.n) + traffic * r.port_power
+        busy = _blend(r.power_overlap, sm, all_steps * energy / gpu.multiprocessors)
 
+        read = (problem.m + problem.n) * problem.k * problem.itemsize
+        read = read * (1 + r.short_reads * (self.k * problem.itemsize <= LINE))
+        written = problem.m * problem.n * problem.out_itemsize * r.write
+        memory = problem.batch * (read + written) / (gpu.bandwidth * r.memory)
+        busy = _blend(r.memory_overlap, busy * (1 + self.trim * r.trim), memory)
+        return r.launch + busy + last + (self.x * self.y > 1) * r.exit_barrier
 
-def choose(problem: Problem, gpu: Gpu) -> Choice:
-    return min(_shortlist(replace(problem, m=0), gpu), key=lambda c: estimate(c, problem, gpu))
+    def _oriented(self, of_a: Any, of_b: Any) -> tuple[Any, Any]:
+        return where(self.swap, of_b, of_a), where(self.swap, of_a, of_b)
+
+    def _work(self, problem: Problem) -> _Work:
+        """As `TileOrder` and `StreamK` deal it."""
+        rows, columns = self._oriented(problem.m, problem.n)
+        down, across = _ceil(rows, self.m * self.x), _ceil(columns, self.n * self.y)
+        tiles, depth = problem.batch * down * across, _ceil(problem.k, self.k)
+        resident = self.blocks // (self.x * self.y * self.z)
+        rounds, left = _ceil(tiles, resident), (tiles - 1) % resident + 1
+        parts = depth / maximum(_ceil(left * depth, resident), _ceil(depth, self.parts))
+        streamed = where(rounds > 1, resident, _ceil(tiles * parts, 1))
+        clusters = where(self.parts > 1, streamed, _ceil(tiles, rounds))
+        return _Work(rows, columns, down, across, depth, rounds, clusters, parts)
+
+    def _step(self, problem: Problem, work: _Work, gpu: Gpu, r: Rates) -> tuple[Any, Any, Any]:
+        """A step's cycles on the tensor cores, its time, and a block's bytes from L2."""
+        m, n, x, y, k_bytes = self.m, self.n, self.x, self.y, self.k * problem.itemsize
+        # An MMA takes 64 rows and 32 bytes of K. A narrow one waits for shared memory.
+        cycles = m / 64 * k_bytes / 32 * maximum(n / 2, 16 + n / 4)
+        multiply = cycles * r.cycle * (1 + self.promote * r.promotion)
+
+        a = k_bytes * work.rows / (work.down * x)
+        b = k_bytes * work.columns / (work.across * y)
+        misaligned, k_major = self._oriented(*problem.misaligned), self._oriented(*problem.k_major)
+        narrow = ~k_major[1] * (64 / numpy.gcd(n.astype(int), 64) - 1)
+        issued = a / y * (1 + r.misaligned * misaligned[0])
+        issued = issued + b / x * (1 + r.misaligned * misaligned[1] + r.narrow * narrow)
+        load = maximum((a + b) / r.load, issued / r.issue)
+
+        free = 214 * 1024 / (1 + self.half) - 4 * m * (n - n / self.z)
+        latency = r.latency / (minimum(free // (k_bytes * (m + n)), 8) - 1 + self.half)
+        port, traffic = self._through_a_port(work, a * x * self.z, b * y * self.z, gpu, r)
+        time = _blend(r.step_overlap, multiply, load, latency, port / r.port) + r.step
+
+        # Filling is slow, and holds up the blocks that have the last rows or columns.
+        filled = maximum(work.down * m * x - work.rows, work.across * n * y - work.columns)
+        edge = load + minimum(filled, 256) * (1 - self.trim) * k_bytes * r.fill
+        affected = 1 / minimum(work.rounds, minimum(work.down, work.across))
+        return cycles, time + maximum(edge - time, 0) * affected, traffic
+
+    def _through_a_port(self, work: _Work, a: Any, b: Any, gpu: Gpu, r: Rates) -> tuple[Any, Any]:
+        """The bytes of a step for the fullest group of SMs, and for a block on average.
+
+        The SMs of a GPC share a port to L2, where requests for the same tile merge. If a whole grid
+        cannot start beside the one before it, its blocks pack into the groups that finish first.
+        """
+        blocks = work.clusters * self.x * self.y * self.z
+        packed = 2 * blocks > gpu.multiprocessors * (1 + self.half)
+        share = r.packing / where(packed, blocks, gpu.multiprocessors)
+        phases = where(work.rounds == 1, work.parts, 1)
+        together = work.clusters / phases
+        band = maximum(BAND_ROWS // (self.m * self.x), together / work.across)
+        rows = minimum(minimum(work.down, band), together)
+        tiles = (rows, a), (together / rows, b)
+        nbytes = phases * sum(n * (1 - (1 - share) ** (together / n)) * size for n, size in tiles)
+        return nbytes, nbytes / (share * blocks)
+
+    def _tile_end(self, problem: Problem, work: _Work, step: Any, r: Rates) -> tuple[Any, Any]:
+        """The time that the last tile's end takes, and that of each earlier one."""
+        values = self.m * self.n / self.z
+        by_lanes = r.unaligned_store + r.narrow_store * (self.n / self.z % 128 > 0)
+        slower = self.swap * r.swapped_store + (not problem.aligned_output) * by_lanes
+        store = values * problem.out_itemsize * (1 + slower) / r.store
+        function = values * problem.epilogue * r.function
+        exchange = (self.z > 1) * (r.exchange_latency + 4 * values * (self.z - 1) / r.exchange)
+
+        exposed = r.tile + where(self.backlog, r.backlog, 1) * store + function + exchange
+        alone = (store + function) * (1 + r.ping_pong)  # One warpgroup does all of it.
+        between = where(self.ping_pong, maximum(alone - work.depth * step, 0), exposed)
+        last = where(self.ping_pong, alone, store + function + exchange)
+
+        gather = _ceil(work.parts - 1, 1) * (r.gather_latency + 4 * values / r.gather)
+        handover = r.handover + 4 * values / r.publish + gather
+        return last + (work.parts > 1) * handover, between

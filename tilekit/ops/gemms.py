@@ -12,13 +12,13 @@ from tilekit.errors import UsageError
 from tilekit.kernels.gemm import fused_gemm, gemm
 from tilekit.kernels.pack import pack
 from tilekit.kernels.tiling import Config
-from tilekit.ops import costs, views
+from tilekit.ops import choices, costs, views
+from tilekit.ops.costs import LINE
 from tilekit.ops.epilogues import Finish
-from tilekit.runtime.arguments import ALIGNMENT
+from tilekit.runtime.arguments import TensorKind
 from tilekit.schedule import StreamK
 
 MAX_OPERANDS = 5
-_LINE = 128  # Bytes of a cache line.
 _MAX_RANK = 5  # Of a tensor map.
 
 plain = runtime.function(gemm, aligned_ends=["c"])
@@ -51,12 +51,22 @@ def _bind_matrices(
         return launch_each
     a, prepare_a = _readable(a, given[0], k_axis=-1)
     b, prepare_b = _readable(b, given[1], k_axis=-2)
-    axes = (-2, -1) if c.shape[-1] == 1 else (-1, -2)
-    c = next(
-        (view for axis in axes if (view := views.along(c, axis, aligned=False)) is not None), c
-    )
+    c = _writable(c)
+    choice, packs = _choose(a, b, c, operands, finish, *how)
+    if packs[0]:
+        a, prepare_a = _packed(a, given[0], -1 if a.stride(-1) == 1 else -2)
+    if packs[1]:
+        b, prepare_b = _packed(b, given[1], -1 if b.stride(-1) == 1 else -2)
     steps = prepare_a, prepare_b, *map(views.like, (c, *operands), given[2:])
-    return views.after(steps, bind_choice(a, b, c, operands, finish, choose(a, b, c, finish, *how)))
+    return views.after(steps, bind_choice(a, b, c, operands, finish, choice))
+
+
+def _writable(c: torch.Tensor) -> torch.Tensor:
+    """The result with a contiguous axis, if it has one: its longer one, if it is a column."""
+    for axis in (-2, -1) if c.shape[-1] == 1 else (-1, -2):
+        if (view := views.along(c, axis, aligned=False)) is not None:
+            return view
+    return c
 
 
 def _readable(
@@ -76,7 +86,7 @@ def _packed(
     matrix: torch.Tensor, given: torch.Tensor, inner: int
 ) -> tuple[torch.Tensor, views.Prepare]:
     """A copy whose rows along `inner` are whole cache lines. An empty row becomes a zero."""
-    rows, unit = matrix.transpose(inner, -1), _LINE // matrix.itemsize
+    rows, unit = matrix.transpose(inner, -1), LINE // matrix.itemsize
     *outer, length = rows.shape
     distinct = [size if step else 1 for size, step in zip(outer, rows.stride(), strict=False)]
     source = rows.as_strided((*distinct, length), rows.stride())
@@ -96,17 +106,28 @@ def _packed(
 def default_config(arch: str, itemsize: int = 2) -> Config:
     """What large products run."""
     if target.WGMMA.present_on(Arch[arch]):
-        return Config(k=_LINE // itemsize, cluster=(1, 2, 1), overlap="backlog")
+        return Config(k=LINE // itemsize, overlap="backlog")
     if target.UMMA.present_on(Arch[arch]):
-        return Config(k=_LINE // itemsize, cluster=(2, 1, 1), pair=True)
+        return Config(k=LINE // itemsize, cluster=(2, 1, 1), pair=True)
     raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
 
 
-def problem_of(
-    a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, finish: Finish, promote: bool
-) -> costs.Problem:
-    steps = [step * a.itemsize for step in (*a.stride()[-2:], *b.stride()[-2:]) if step != 1]
-    return costs.Problem(
+def _choose(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor,
+    operands: Sequence[torch.Tensor],
+    finish: Finish,
+    promote: bool,
+    arch: str,
+) -> tuple[costs.Choice, Sequence[bool]]:
+    """The choice, and whether to pack each of `a` and `b` for speed."""
+    if not target.WGMMA.present_on(Arch[arch]):
+        return costs.Choice(default_config(arch, a.itemsize)), (False, False)
+    if transposed := c.stride(-2) == 1 != c.stride(-1):
+        a, b, c = b.mT, a.mT, c.mT
+    a_pitch, b_pitch = (math.prod(x.stride()[-2:]) * x.itemsize for x in (a, b))
+    problem = costs.Problem(
         m=c.shape[-2],
         n=c.shape[-1],
         k=a.shape[-1],
@@ -114,21 +135,15 @@ def problem_of(
         itemsize=a.itemsize,
         out_itemsize=c.itemsize,
         k_major=(a.stride(-1) == 1, b.stride(-2) == 1),
-        misaligned=any(step % _LINE for step in steps),
-        aligned_output=c.stride(-2) * c.itemsize % ALIGNMENT == c.data_ptr() % ALIGNMENT == 0,
+        misaligned=(a_pitch % LINE > 0, b_pitch % LINE > 0),
+        aligned_output=TensorKind.of(c, ends=False).aligned,
         epilogue=finish.work,
+        crowded=len(operands) > 2 or any(all(x.stride()[-2:]) for x in operands),
+        float8=a.is_floating_point() and a.itemsize == 1,
         promote=promote,
     )
-
-
-def choose(
-    a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, finish: Finish, promote: bool, arch: str
-) -> costs.Choice:
-    if not target.WGMMA.present_on(Arch[arch]):
-        return costs.Choice(default_config(arch, a.itemsize))
-    if c.stride(-2) == 1 != c.stride(-1):
-        return choose(b.mT, a.mT, c.mT, finish, promote, arch).transposed()
-    return costs.choose(problem_of(a, b, c, finish, promote), costs.Gpu.of(c.device))
+    choice, packs = choices.choose(problem, costs.Gpu.of(c.device), transposed)
+    return (choice.transposed(), packs[::-1]) if transposed else (choice, packs)
 
 
 def bind_choice(

@@ -19,6 +19,7 @@ class Product(torch.autograd.Function):
         out_dtype: torch.dtype | None,
     ) -> torch.Tensor:
         ctx.matmul, ctx.bias = matmul, None if bias is None else (bias.shape, bias.dtype)
+        ctx.by_columns = [x.dim() > 1 and x.stride(-2) == 1 for x in (a, b)]
         ctx.save_for_backward(a, b)
         return matmul(a, b, bias=bias, out_dtype=out_dtype)
 
@@ -34,17 +35,25 @@ class Product(torch.autograd.Function):
         if a.dim() == 1:
             left, grad = a[None], grad.unsqueeze(-2)
         if ctx.needs_input_grad[1]:
-            grad_a = _gradient(ctx.matmul, grad, right.mT, left).reshape(a.shape)
+            grad_a = _gradient(ctx.matmul, grad, right.mT, left.shape, ctx.by_columns[0]).reshape(
+                a.shape
+            )
         if ctx.needs_input_grad[2]:
-            grad_b = _gradient(ctx.matmul, left.mT, grad, right).reshape(b.shape)
+            grad_b = _gradient(ctx.matmul, left.mT, grad, right.shape, ctx.by_columns[1]).reshape(
+                b.shape
+            )
         return None, grad_a, grad_b, grad_bias, None
 
 
 def _gradient(
-    matmul: Callable[..., torch.Tensor], x: torch.Tensor, y: torch.Tensor, of: torch.Tensor
+    matmul: Callable[..., torch.Tensor],
+    x: torch.Tensor,
+    y: torch.Tensor,
+    shape: torch.Size,
+    by_columns: bool,
 ) -> torch.Tensor:
-    """`x @ y`, summed over the batch axes that `of` lacks, and laid out as `of` is."""
-    if of.dim() == 2:  # A batch is then a longer K, summed in fp32.
+    """`x @ y`, summed over the batch axes that `shape` lacks, and laid out as the input is."""
+    if len(shape) == 2:  # A batch is then a longer K, summed in fp32.
         x, y = x.mT.flatten(0, -2).mT, y.flatten(0, -2)
-    product = matmul(y.mT, x.mT).mT if of.stride(-2) == 1 else matmul(x, y)
-    return product.sum_to_size(of.shape)
+    product = matmul(y.mT, x.mT).mT if by_columns else matmul(x, y)
+    return product.sum_to_size(shape)

@@ -97,7 +97,7 @@ def _launcher(
 ) -> Callable[..., Tensor]:
     """A function of `a`, `b`, `out` and the other `inputs`."""
     named = tensors_in({**inputs, "out": out})
-    rules.require_sizes(call, named)
+    rules.require_memory(call, named)
     refuse_gradients(call, named)
     arch, (a, b, *operands), (shape, dtype) = target_of(call, named), inputs.values(), result
     c = a.new_empty(shape, dtype=dtype) if out is None else out

@@ -25,7 +25,7 @@ def require_dtype(call: str, name: str, dtype: Any, allowed: Collection[torch.dt
 
 
 def require_tensor(call: str, name: str, tensor: Any, dtypes: Collection[torch.dtype]) -> None:
-    if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided or tensor.is_nested:
+    if not isinstance(tensor, torch.Tensor) or tensor.is_nested:
         raise UsageError(f"{call}: `{name}` must be a dense torch.Tensor.")
     require_dtype(call, name, tensor.dtype, dtypes)
 
@@ -59,8 +59,11 @@ def _product_shape(call: str, a: torch.Tensor, b: torch.Tensor) -> tuple[int, ..
     return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.dim() > 1 else ()))
 
 
-def require_sizes(call: str, inputs: Mapping[str, torch.Tensor]) -> None:
+def require_memory(call: str, inputs: Mapping[str, torch.Tensor]) -> None:
+    """The rules that torch.compile leaves to the call itself."""
     for name, tensor in inputs.items():
+        if tensor.layout != torch.strided:
+            raise UsageError(f"{call}: `{name}` is {tensor.layout}. Pass its `.to_dense()`.")
         if max(tensor.shape, default=0) > MAX_SIZE:
             raise UsageError(f"{call}: `{name}` has an axis of more than {MAX_SIZE} elements.")
 

@@ -1,7 +1,7 @@
 """Who computes what: tiles dealt to blocks, and sums that several blocks share."""
 
 from tilekit.schedule.cluster_sum import ClusterSum
-from tilekit.schedule.order import TileOrder
+from tilekit.schedule.order import Steps, TileOrder
 from tilekit.schedule.stream_k import StreamK
 
-__all__ = ["ClusterSum", "StreamK", "TileOrder"]
+__all__ = ["ClusterSum", "Steps", "StreamK", "TileOrder"]

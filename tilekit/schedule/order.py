@@ -12,6 +12,23 @@ from tilekit import cluster, ptx, target, trace
 from tilekit.errors import refusal, require, require_before_launch, require_constant, require_range
 
 
+@dataclass(frozen=True)
+class Steps:
+    """`count` steps from `first` on, in the order to take them: `steps[i]` is the i-th."""
+
+    first: Int32
+    count: Int32
+    start: Int32
+    stride: Int32
+
+    def __getitem__(self, i: Any) -> Int32:
+        step = self.start + i * self.stride
+        return Int32(cutlass.select_(step < self.first + self.count, step, step - self.count))
+
+    def __iter__(self) -> NoReturn:
+        raise refusal("Loop over Steps as `for i in range(steps.count): k = steps[i]`.")
+
+
 @dataclass(frozen=True, init=False)
 class TileOrder:
     """Deals `rows` x `columns` tiles out to the blocks of a persistent kernel.
@@ -117,9 +134,14 @@ class TileOrder:
         # Left to itself, the compiler divides where the index is used, and not while MMAs run.
         return tuple(ptx.emit("mov.b32", Int32, Int32(at)) for at in index)
 
-    def steps(self, turn: Any) -> tuple[Int32, Int32]:
-        """This block's first step along K in that turn, and how many it takes."""
-        return self._part_of(Int32(0), self.depth)
+    def steps(self, turn: Any) -> Steps:
+        """This block's steps along K in that turn.
+
+        Every other round runs backwards, so it starts with what the last one left in L2.
+        """
+        first, count = self._part_of(Int32(0), self.depth)
+        back = Int32(Uint32(turn) // Uint32(self.clusters)) & 1
+        return Steps(first, count, first + back * (count - 1), 1 - 2 * back)
 
     def _part_of(self, start: Int32, count: Int32) -> tuple[Int32, Int32]:
         """This block's part of its cluster's steps."""

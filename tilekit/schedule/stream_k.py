@@ -10,7 +10,7 @@ from cutlass import Boolean, Constexpr, Int32, Int64, Uint32, cute, select_
 from tilekit import _dsl, cluster, ldst, trace, warp
 from tilekit.errors import require, require_before_launch
 from tilekit.fragment.fragment import Fragment
-from tilekit.schedule.order import TileOrder, ceil_div
+from tilekit.schedule.order import Steps, TileOrder, ceil_div
 from tilekit.sync.polling import wait_until
 from tilekit.target import WARP
 
@@ -34,8 +34,7 @@ class StreamK(TileOrder):
         workspace: An aligned vector of `workspace_size` 32-bit elements, holding anything. Launches
             that may run at the same time each need their own.
         shape: That of the fragments to combine.
-        min_steps: The fewest steps worth giving a cluster. If it divides `depth`, blocks read the
-            same steps at the same time, which suits L2.
+        min_steps: The fewest steps worth giving a cluster.
     """
 
     workspace: cute.Tensor
@@ -113,9 +112,19 @@ class StreamK(TileOrder):
     def __getitem__(self, turn: Any) -> tuple[Int32, ...]:
         return super().__getitem__(self._work(turn)[0])
 
-    def steps(self, turn: Any) -> tuple[Int32, Int32]:
+    def steps(self, turn: Any) -> Steps:
+        """L2 keeps up only if blocks read the same steps at the same time.
+
+        So a share that lies within one tile starts from a multiple of its length, and wraps round.
+        The parts of a share that spans two tiles are in step as they are.
+        """
         _, start, stop = self._work(turn)
-        return self._part_of(start, stop - start)
+        first, count = self._part_of(start, stop - start)
+        ahead = ceil_div(first, cutlass.max(count, 1)) * count
+        start = select_(stop - start == self.share, ahead, first)
+        usual, whole = super().steps(turn), turn < self.whole
+        start, stride = select_(whole, usual.start, start), select_(whole, usual.stride, Int32(1))
+        return Steps(first, count, Int32(start), Int32(stride))
 
     def combine(self, turn: Any, fragment: Fragment) -> tuple[Fragment, Boolean]:
         """The tile's total, and whether this block has it and is to store it. The role calls."""

@@ -7,6 +7,7 @@ from tilekit.tma.im2col import Im2colMap
 from tilekit.tma.map import Box, Map
 from tilekit.tma.outbox import Outbox
 from tilekit.tma.tiled import fill, load, prefetch, store
+from tilekit.tma.trimmed import TrimmedMap
 from tilekit.tma.unaligned import UnalignedMap
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Im2colMap",
     "Map",
     "Outbox",
+    "TrimmedMap",
     "UnalignedMap",
     "fill",
     "load",

@@ -80,7 +80,10 @@ class Map:
         vars(self)["descriptor"] = self._encode(encoding("tma.Map", layout, l2_promotion, fill))
 
     def _encode(self, options: dict[str, Any]) -> Any:
-        box = dict(zip(self.tile_axes, self.box, strict=True))
+        return self._describe(self.box, options)
+
+    def _describe(self, sides: tuple[Any, ...], options: dict[str, Any]) -> _dsl.TensorMap:
+        box = dict(zip(self.tile_axes, sides, strict=True))
         return _dsl.tiled_tensor_map(
             self.tensor.iterator,
             self.tile.dtype,
@@ -192,6 +195,14 @@ class Map:
             f"tma.Map: {self.name} has {rank} axes, so it takes {rank} integers, not {index}.",
         )
         return tuple(index)
+
+    def bytes_from(self, origin: tuple[Any, ...]) -> Any:
+        """How many land when the tile that starts at `origin` is loaded."""
+        return self.tile.nbytes
+
+    def has_copy_from(self, origin: tuple[Any, ...]) -> Any:
+        """Whether a load makes the copy that starts at `origin`."""
+        return True
 
     def operands(self, origin: tuple[Any, ...]) -> tuple[str, str, ptx.At, list[Any]]:
         """For a copy that starts at `origin`: its rank and mode, its address and its offsets."""

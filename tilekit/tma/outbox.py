@@ -91,13 +91,14 @@ class Outbox:
     ) -> None:
         """Convert a fragment and send it to `index`, which counts tiles of the fragment's shape.
 
-        The whole role calls. The fragment goes out in pieces of the map's tile.
+        The whole role calls. The fragment goes out in pieces of the map's tile. `index` may also be
+        the first of those, as `map.at` gives it.
         """
         self.require_fragment("tma.Outbox.store", fragment)
         if analysis.unreachable():
             return
         converted, width = fragment.to(self.map.tile.dtype), self.map.tile.shape[1]
-        corner = self.map.scaled(index, fragment.shape)
+        corner = index if isinstance(index, Box) else self.map.scaled(index, fragment.shape)
         for band, column in product(range(fragment.bands), range(0, fragment.shape[1], width)):
             piece = converted.piece(band, column, width)
             self.send(piece, corner, fragment, band, column, reduce=reduce, l2=l2)

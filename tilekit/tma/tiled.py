@@ -21,6 +21,7 @@ from tilekit.tma.groups import Reduction, commit_stores, reduction_type
 from tilekit.tma.im2col import Im2colMap
 from tilekit.tma.map import Box, Map
 from tilekit.tma.rules import GRANULE, split_axis
+from tilekit.tma.trimmed import TrimmedMap
 from tilekit.tma.unaligned import UnalignedMap, store_by_lanes
 
 
@@ -35,7 +36,7 @@ def _require_box(call: str, box: Any) -> None:
 
 
 def _copies(box: Box, share: Any = 0, shares: int = 1) -> Iterator[tuple[Any, ...]]:
-    """The copies that move one share of a tile: each one's byte offset and `Map.operands`."""
+    """The copies that move one share of a tile: each one's byte offset and its origin."""
     tile, extents = box.map.tile, box.map.box
     axis, nbytes = split_axis(tile), math.prod(extents) * tile.itemsize
     spans = tile.shape[tile.inner] // tile.span
@@ -46,7 +47,7 @@ def _copies(box: Box, share: Any = 0, shares: int = 1) -> Iterator[tuple[Any, ..
             shift[tile.inner] = span * tile.span
             shift[axis] += (first + share) * extents[axis]
             offset = (span * parts + first + share) * nbytes
-            yield offset, *box.map.operands(box.moved(shift).origin)
+            yield offset, box.moved(shift).origin
 
 
 def _multicast(source: Map) -> tuple[Any, Int16]:
@@ -97,13 +98,14 @@ def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | Non
         cluster.peer_address("tma.load", barrier.address, 0) if barrier.pair else barrier.address
     )
     with warp.elected("tma.load"):
-        barrier.expect(
-            source.tile.nbytes * (1 + barrier.pair), not barrier.pair or cluster.rank() == 0
-        )
-        for offset, rank, mode, where, taps in _copies(box, share, source.sharers):
+        nbytes = source.bytes_from(box.origin) * (1 + barrier.pair)
+        barrier.expect(nbytes, not barrier.pair or cluster.rank() == 0)
+        for offset, origin in _copies(box, share, source.sharers):
+            rank, mode, where, taps = source.operands(origin)
             name = f"cp.async.bulk.tensor.{rank}.shared::cluster.global.{mode}.{options}"
             destination = ptx.At(tile.iterator.toint() + offset)
-            ptx.emit(name, destination, where, ptx.At(landed), *taps, *masks, *policy)
+            operands = destination, where, ptx.At(landed), *taps, *masks, *policy
+            ptx.emit(name, *operands, pred=source.has_copy_from(origin))
 
 
 def fill(pipeline: Pipeline, *boxes: Box, l2: L2 | Int64 | None = None) -> None:
@@ -129,7 +131,8 @@ def prefetch(box: Box, *, l2: L2 | Int64 | None = None) -> None:
     _require_box("tma.prefetch", box)
     hint, policy = l2_hint("tma.prefetch", l2)
     with warp.elected("tma.prefetch"):
-        for _, rank, mode, where, taps in _copies(box):
+        for _, origin in _copies(box):
+            rank, mode, where, taps = box.map.operands(origin)
             name = ptx.opcode("cp.async.bulk.prefetch.tensor", rank, "L2.global", mode, hint)
             ptx.emit(name, where, *taps, *policy)
 
@@ -145,8 +148,8 @@ def store(
     """
     _require_box("tma.store", box)
     require(
-        not (isinstance(box.map, Im2colMap) or box.map.pair),
-        "tma.store: an Im2colMap, or a map for a pair, is for loads only.",
+        not (isinstance(box.map, Im2colMap | TrimmedMap) or box.map.pair),
+        "tma.store: an Im2colMap, a TrimmedMap or a map for a pair is for loads only.",
     )
     box.map.tile.require_layout("tma.store", tile)
     for axis, start in enumerate(box.origin):
@@ -160,7 +163,8 @@ def store(
 
     def by_tma() -> None:
         with warp.elected("tma.store"):
-            for offset, rank, mode, where, _ in _copies(box):
+            for offset, origin in _copies(box):
+                rank, mode, where, _ = box.map.operands(origin)
                 name = ptx.opcode(
                     *("cp", reduce and "reduce", "async.bulk.tensor", rank, "global.shared::cta"),
                     *(reduce, mode, "bulk_group", hint),

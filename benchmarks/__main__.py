@@ -5,10 +5,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import debugging, gemm, host, on_chip, results, streaming
+from benchmarks import debugging, gemm, gemm_draw, host, on_chip, results, streaming
 
 SUITES = {
     "gemm": gemm,
+    "gemm-draw": gemm_draw,
     "streaming": streaming,
     "on-chip": on_chip,
     "host": host,

@@ -1,43 +1,79 @@
-"""`ops.matmul` against cuBLAS, in bf16. Sizes are M x N x K."""
+"""`ops.matmul` and `ops.scaled_matmul` against cuBLAS, and QuACK if it is installed."""
+
+import functools
+import importlib.util
+from unittest import mock
 
 import torch
 
+import tilekit as tk
 from benchmarks.results import measure
+from benchmarks.shapes import Shape
 from tilekit import ops
 from tilekit.debug import timing
 
-LARGE = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096), (4096, 4096, 14336)]
-OTHERS = [
-    *[(1024, 1024, 1024), (2048, 2048, 2048), (3000, 3000, 3000), (1536, 6144, 4096)],
-    *[(6144, 5120, 2560), (16384, 3072, 768), (512, 512, 16384), (16, 14336, 4096)],
-    (4096, 50257, 768),
-]
+BF16 = torch.bfloat16
+KINDS = {
+    "Large": [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096), (4096, 4096, 14336)],
+    "Medium": [
+        *[(1024, 1024, 1024), (2048, 2048, 2048), (3000, 3000, 3000), (1536, 6144, 4096)],
+        *[(512, 512, 16384), (16384, 256, 512)],
+    ],
+    "Decode": [(1, 4096, 14336), (16, 4096, 4096), (16, 14336, 4096), (128, 4096, 4096)],
+}
+UNALIGNED = [(4096, 50257, 768), (4095, 4097, 4099)]
+FLOAT8 = [(4096, 4096, 4096), (8192, 8192, 8192), (16, 14336, 4096)]
 SUSTAINED = {"rounds": 3, "pause": 0.2, "replays": 60}
 
 
-def operands(m, n, k, weights_transposed=True):
-    a = torch.randn(m, k, dtype=torch.bfloat16, device="cuda")
-    return a, a.new_empty(n, k).normal_().T if weights_transposed else a.new_empty(k, n).normal_()
+def product(group, shape, ours=ops.matmul, peer=torch.mm, dtype=BF16, **options):
+    inputs = timing.cold_inputs(lambda: shape.operands(dtype))
+    expected = peer(*inputs[0])
+    for function in ours, *options.get("others", {}).values():
+        error = (function(*inputs[0]) - expected).abs().max()
+        assert error <= 0.02 * expected.abs().max(), f"{shape} is wrong."
+    cases, work = {str(shape): ours}, shape.flops / 1e12
+    return measure(group, cases, ("cuBLAS", peer), inputs, work, "TFLOP/s", **options)
 
 
-def product(group, m, n, k, *, weights_transposed=True, **options):
-    inputs = timing.cold_inputs(lambda: operands(m, n, k, weights_transposed))
-    a, b = inputs[0]
-    torch.testing.assert_close(
-        ops.matmul(a, b), (a.float() @ b.float()).bfloat16(), atol=0.1, rtol=0.01
-    )
-    cases = {f"{m}x{n}x{k}": ops.matmul}
-    return measure(
-        group, cases, ("cuBLAS", torch.mm), inputs, 2 * m * n * k / 1e12, "TFLOP/s", **options
-    )
+def quack_tuned_for(shape):
+    """Its own tuner tries all its configurations, each for 20 calls in place of 200 and more."""
+    if not importlib.util.find_spec("quack"):
+        return {}
+    from quack import autotuner, gemm_interface
+
+    timer = "_bench_cuda_graph_l2_rotate"
+    brief = functools.partial(getattr(autotuner, timer), warmup_target_ms=5, n_timed_calls=20)
+    with mock.patch.object(autotuner, timer, brief):
+        gemm_interface.gemm(*shape.operands())
+    return {"QuACK": gemm_interface.gemm}
+
+
+def with_gelu(shape):
+    bias = torch.randn(shape.n, dtype=BF16, device="cuda")
+    ours = functools.partial(ops.matmul, bias=bias, epilogue=tk.gelu)
+    peer = functools.partial(torch._addmm_activation, bias, use_gelu=True)
+    return product("Bias and GELU", shape, ours, peer)
+
+
+def in_float8(shape, fast):
+    one = torch.ones((), device="cuda")
+    scales = {"scale_a": one, "scale_b": one, "out_dtype": BF16}
+    ours = functools.partial(ops.scaled_matmul, **scales, fast_accum=fast)
+    peer = functools.partial(torch._scaled_mm, **scales, use_fast_accum=fast)
+    return product("fp8" + ", fast accumulation" * fast, shape, ours, peer, torch.float8_e4m3fn)
 
 
 def run():
-    for size in LARGE:
-        yield from product("Large a @ w.T", *size, rounds=21)
-    for size in LARGE:
-        yield from product("Large a @ w.T, sustained", *size, **SUSTAINED)
-    for size in LARGE[:2]:
-        yield from product("Large a @ b", *size, weights_transposed=False)
-    for size in OTHERS:
-        yield from product("Other a @ w.T", *size)
+    for kind, sizes in KINDS.items():
+        for shape in (Shape(*size) for size in sizes):
+            yield from product(kind, shape, others=quack_tuned_for(shape))
+    for size in KINDS["Large"][:2]:
+        yield from product("Large, sustained", Shape(*size), **SUSTAINED)
+    compiled = {"torch.compile": torch.compile(lambda a, b: a @ b, dynamic=False)}
+    for size in UNALIGNED:
+        yield from product("Unaligned", Shape(*size), others=compiled, rounds=5)
+    yield from with_gelu(Shape(16384, 3072, 768))
+    for fast in False, True:
+        for size in FLOAT8:
+            yield from in_float8(Shape(*size), fast)

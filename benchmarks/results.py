@@ -2,7 +2,7 @@
 
 import json
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
 
@@ -30,19 +30,24 @@ class Row:
     peer_seconds: float
     noise: float | None
     """The peer against itself: a ratio that would be 1 on a perfect clock."""
+    others: dict[str, float] = field(default_factory=dict)
+    """The seconds of further peers."""
 
     @property
     def ratio(self) -> float:
         return self.peer_seconds / self.seconds
 
 
-def measure(group, cases, peer, inputs, work, unit, **options) -> list[Row]:
+def measure(group, cases, peer, inputs, work, unit, others=None, **options) -> list[Row]:
     """Time each of `cases`, a dict of functions, beside `peer`, a name and a function."""
     name, function = peer
-    seconds = timing.compare({**cases, name: function, AGAIN: function}, inputs, **options)
+    everyone = {**cases, name: function, AGAIN: function, **(others or {})}
+    seconds = timing.compare(everyone, inputs, **options)
+    further = {other: seconds[other] for other in others or {}}
     noise = seconds[name] / seconds[AGAIN]
     return [
-        Row(group, case, name, unit, work, seconds[case], seconds[name], noise) for case in cases
+        Row(group, case, name, unit, work, seconds[case], seconds[name], noise, further)
+        for case in cases
     ]
 
 
@@ -54,17 +59,17 @@ def table(rows: list[Row]) -> str:
     sections = []
     for group, members in by_group(rows):
         unit, peer = members[0].unit, members[0].peer
+        others = list(dict.fromkeys(name for row in members for name in row.others))
         lines = [
             [r.case, r.seconds * 1e6, r.work / r.seconds, r.work / r.peer_seconds, r.ratio, r.noise]
+            + [r.others[name] / r.seconds if name in r.others else None for name in others]
             for r in members
         ]
-        lines.append(
-            ["geometric mean", *[None] * 3, statistics.geometric_mean(r.ratio for r in members)]
-        )
-        headers = [group, "µs", unit, peer, "ratio", "noise"]
-        sections.append(
-            tabulate(lines, headers, "github", floatfmt=("", ".1f", ".0f", ".0f", ".3f", ".3f"))
-        )
+        mean = statistics.geometric_mean(r.ratio for r in members)
+        lines.append(["geometric mean", *[None] * 3, mean])
+        headers = [group, "µs", unit, peer, "ratio", "noise", *(f"to {name}" for name in others)]
+        formats = "", ".1f", ".0f", ".0f", *[".3f"] * (2 + len(others))
+        sections.append(tabulate(lines, headers, "github", floatfmt=formats))
     return "\n\n".join(sections)
 
 

@@ -66,7 +66,14 @@ def _operand_map(tensor: cute.Tensor, rows: int, config: Config, **sharing: Any)
 
 
 def _launch(
-    a: cute.Tensor, b: cute.Tensor, output: Output, stream: Any, config: Config, **stream_k: Any
+    a: cute.Tensor,
+    b: cute.Tensor,
+    c: cute.Tensor,
+    stream: Any,
+    config: Config,
+    operands: tuple[cute.Tensor, ...] = (),
+    epilogue: Epilogue | None = None,
+    **stream_k: Any,
 ) -> None:
     left, right = (tk.transpose(b), a) if config.swap else (a, tk.transpose(b))
     a_map = _operand_map(left, config.m, config, multicast=(1, config.cluster[1]))
@@ -79,7 +86,7 @@ def _launch(
         blocks=config.blocks,
         **stream_k,
     )
-    kernel = gemm_kernel(a_map, b_map, output, order, config)
+    kernel = gemm_kernel(a_map, b_map, Output.of(c, operands, epilogue, config), order, config)
     config.team.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)
 
 
@@ -88,7 +95,7 @@ def gemm(
     a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: Any, config: Constexpr[Config]
 ) -> None:
     """c = a @ b. All three have the same batch axes, if any, and TMA can read `a` and `b`."""
-    _launch(a, b, Output.of(c, (), None, config), stream, config)
+    _launch(a, b, c, stream, config)
 
 
 @cute.jit
@@ -113,9 +120,8 @@ def fused_gemm(
     `repeats` has an entry for each operand: the axes along which it is broadcast.
     """
     operands = tuple(map(tk.broadcast, (x0, x1, x2, x3, x4), repeats))
-    output = Output.of(c, operands, epilogue, config)
     if const_expr(workspace is None):
-        _launch(a, b, output, stream, config)
+        _launch(a, b, c, stream, config, operands, epilogue)
     else:
         options = {"workspace": workspace, "shape": config.stored, "min_steps": min_steps}
-        _launch(a, b, output, stream, config, **options)
+        _launch(a, b, c, stream, config, operands, epilogue, **options)

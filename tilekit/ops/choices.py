@@ -45,7 +45,7 @@ def _tiles(k: int) -> Iterator[tuple[Config, bool]]:
     yield from TRIAL(k)
 
 
-def TRIAL(k):
+def TRIAL(k: int) -> Any:
     return ()
 
 

@@ -65,43 +65,44 @@ class Choice(NamedTuple):
 class Rates(NamedTuple):
     """The model's constants, in ns and bytes. `python -m benchmarks.calibrate` fits them."""
 
-    launch: float = 2040
-    exit_barrier: float = 578
-    cycle: float = 0.559
-    promotion: float = 0.157
-    step: float = 11.7
-    load: float = 178
-    issue: float = 227
-    misaligned: float = 2.89
-    narrow: float = 2.79
-    fill: float = 0.00712
-    trim: float = 0.00792
-    latency: float = 888
-    port: float = 1610
-    packing: float = 32.5
-    step_overlap: float = 7.58
-    power: float = 0.468
-    read_power: float = 0.0703
-    port_power: float = 0.00373
+    launch: float = 2050
+    exit_barrier: float = 588
+    cycle: float = 0.565
+    promotion: float = 0.223
+    step: float = 10.5
+    load: float = 186
+    issue: float = 241
+    misaligned: float = 3
+    narrow: float = 3.02
+    fill: float = 0.00842
+    trim: float = 0.00786
+    stream_k: float = 0.0226
+    latency: float = 896
+    port: float = 1650
+    packing: float = 33.5
+    step_overlap: float = 7.27
+    power: float = 0.435
+    read_power: float = 0.0851
+    port_power: float = 0.00462
     power_overlap: float = 4.43
-    memory: float = 0.997
-    short_reads: float = 0.0264
-    write: float = 1.31
+    memory: float = 1
+    short_reads: float = 0.0279
+    write: float = 1.32
     memory_overlap: float = 2.86
-    tile: float = 183
-    store: float = 80.9
-    swapped_store: float = 0.829
+    tile: float = 184
+    store: float = 82.8
+    swapped_store: float = 0.8
     unaligned_store: float = 1.09
-    narrow_store: float = 4.63
-    function: float = 0.0356
-    backlog: float = 0.377
-    ping_pong: float = 0.154
-    exchange: float = 26
-    exchange_latency: float = 125
-    handover: float = 892
-    publish: float = 29.5
-    gather: float = 467
-    gather_latency: float = 156
+    narrow_store: float = 5.44
+    function: float = 0.035
+    backlog: float = 0.35
+    ping_pong: float = 0.129
+    exchange: float = 26.7
+    exchange_latency: float = 124
+    handover: float = 873
+    publish: float = 38.2
+    gather: float = 554
+    gather_latency: float = 165
 
 
 HOPPER = Rates()
@@ -171,7 +172,11 @@ class Model:
         read = read * (1 + r.short_reads * (self.k * problem.itemsize <= LINE))
         written = problem.m * problem.n * problem.out_itemsize * r.write
         memory = problem.batch * (read + written) / (gpu.bandwidth * r.memory)
-        busy = _blend(r.memory_overlap, busy * (1 + self.trim * r.trim), memory)
+        busy = _blend(
+            r.memory_overlap,
+            busy * (1 + self.trim * r.trim + (self.parts > 1) * r.stream_k),
+            memory,
+        )
         return r.launch + busy + last + (self.x * self.y > 1) * r.exit_barrier
 
     def _oriented(self, of_a: Any, of_b: Any) -> tuple[Any, Any]:
@@ -200,8 +205,12 @@ class Model:
         b = k_bytes * work.columns / (work.across * y)
         misaligned, k_major = self._oriented(*problem.misaligned), self._oriented(*problem.k_major)
         narrow = ~k_major[1] * (64 / numpy.gcd(n.astype(int), 64) - 1)
-        issued = a / y * (1 + r.misaligned * misaligned[0])
-        issued = issued + b / x * (1 + r.misaligned * misaligned[1] + r.narrow * narrow)
+        # Only rows that are contiguous along K can be left out one by one.
+        a_cost = where(k_major[0], a, k_bytes * m) * (1 + r.misaligned * misaligned[0])
+        b_cost = where(k_major[1], b, k_bytes * n) * (
+            1 + r.misaligned * misaligned[1] + r.narrow * narrow
+        )
+        issued = a_cost / y + b_cost / x
         load = maximum((a + b) / r.load, issued / r.issue)
 
         free = 214 * 1024 / (1 + self.half) - 4 * m * (n - n / self.z)

@@ -1,6 +1,7 @@
 """From the tensors of a product to the launches that compute it."""
 
 import math
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tilekit.errors import UsageError
 from tilekit.kernels.gemm import fused_gemm, gemm
 from tilekit.kernels.pack import pack
 from tilekit.kernels.tiling import Config
-from tilekit.ops import choices, costs, views
+from tilekit.ops import choices, costs, outputs, views
 from tilekit.ops.costs import LINE
 from tilekit.ops.epilogues import Finish
 from tilekit.runtime.arguments import TensorKind
@@ -92,12 +93,12 @@ def _packed(
     source = rows.as_strided((*distinct, length), rows.stride())
     padded = matrix.new_empty(*distinct, max(math.ceil(length / unit), 1) * unit)
     copy = padded[..., : max(length, 1)].expand(*outer, -1).transpose(inner, -1)
-    size, shape, stride = padded.shape, copy.shape, copy.stride()
+    new, shape, stride = outputs.allocator(padded), copy.shape, copy.stride()
     down = 0 < source.stride(-2) < source.stride(-1)
     launch = views.after([views.like(source, given)], _pack.bind(source, padded, down))
 
     def prepare(tensor: torch.Tensor) -> torch.Tensor:
-        launch(tensor, packed := tensor.new_empty(size))
+        launch(tensor, packed := new())
         return packed.as_strided(shape, stride)
 
     return copy, prepare
@@ -159,14 +160,12 @@ def bind_choice(
     if not (epilogue or choice.parts):
         return plain.bind(a, b, c, choice.config)
     repeats = tuple(tuple(step == 0 for step in tensor.stride()) for tensor in operands)
-    config, device, unused = choice.config, c.device, [None] * (MAX_OPERANDS - len(operands))
-    size = choice.parts and StreamK.workspace_size(config.stored, config.blocks)
+    config, unused = choice.config, [None] * (MAX_OPERANDS - len(operands))
     min_steps = math.ceil(math.ceil(a.shape[-1] / config.k) / (choice.parts or 1))
-
-    def workspace() -> torch.Tensor | None:
-        # Each call takes its own from torch, which keeps streams and graphs apart.
-        return torch.empty(size, dtype=torch.int32, device=device) if size else None
-
+    workspace: Callable[[], torch.Tensor | None] = types.NoneType
+    if choice.parts:  # Each call takes its own from torch, which keeps streams and graphs apart.
+        size = StreamK.workspace_size(config.stored, config.blocks)
+        workspace = outputs.allocator(c.new_empty(size, dtype=torch.int32))
     launch = fused.bind(
         a, b, c, *operands, *unused, workspace(), min_steps, config, epilogue, repeats
     )

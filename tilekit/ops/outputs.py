@@ -1,5 +1,6 @@
-"""The rules for an `out` tensor, which every op shares."""
+"""The results of ops: the rules for an `out` tensor, and new tensors where there is none."""
 
+import functools
 from collections.abc import Callable
 from types import SimpleNamespace
 
@@ -75,3 +76,9 @@ def _interface(tensor: torch.Tensor) -> dict[str, object]:
         "shape": tuple(tensor.shape),
         "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
     }
+
+
+def allocator(like: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """The quickest way to make more tensors of this layout, type and device."""
+    layout = tuple(like.shape), like.stride()
+    return functools.partial(torch.empty_strided, *layout, dtype=like.dtype, device=like.device)

@@ -106,10 +106,10 @@ def _launcher(
         launch = rules.only_as_tf32(launch)
     if out is not None:
         return outputs.writer(call, launch, {"a": a, "b": b, "out": out, **inputs})
-    device = a.device
+    new = outputs.allocator(c)
 
     def allocate(a: Tensor, b: Tensor, _: None, *operands: Tensor) -> Tensor:
-        launch(a, b, c := torch.empty(shape, dtype=dtype, device=device), *operands)
+        launch(a, b, c := new(), *operands)
         return c
 
     return allocate

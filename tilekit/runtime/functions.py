@@ -16,10 +16,11 @@ from tilekit.errors import UsageError
 from tilekit.runtime import arguments, binary, build, cache, faults, parameters
 from tilekit.runtime.constants import token
 from tilekit.runtime.fingerprint import Fingerprint, installation
-from tilekit.runtime.plans import CHECK_SETTINGS, Bindable, Launch, Outdated
+from tilekit.runtime.plans import CHECK_SETTINGS, Bindable, Launch, Outdated, Shortcut
 
 _STREAM = "stream"
 _MAX_VARIANTS = 1024
+_REFUSAL = re.compile(r"argument #(\d+) when calling: `.*`, (expected .*)")
 
 
 class Compiled(NamedTuple):
@@ -82,6 +83,7 @@ class Function(Bindable):
                 faults.synchronize(gpu)
 
         gpu = next(iter(tensors.values())).get_device()
+        vars(launch)["shortcut"] = Shortcut(unchanged, kernel, _is_refusal)
         return launch_and_wait if checked.enabled() and gpu >= 0 else launch
 
     def _named(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -232,9 +234,13 @@ def _parameters(call: str, launcher: Callable[..., None]) -> inspect.Signature:
     return signature
 
 
+def _is_refusal(error: Exception) -> bool:
+    return bool(_REFUSAL.search(str(error)))
+
+
 def _in_our_words(error: Exception, call: str, values: dict[str, Any]) -> Exception:
     """TVM-FFI checks what a plan does not: alignment, and the range of an integer."""
-    found = re.search(r"argument #(\d+) when calling: `.*`, (expected .*)", str(error))
+    found = _REFUSAL.search(str(error))
     if not found:
         return error
     name, value = list(values.items())[int(found[1])]

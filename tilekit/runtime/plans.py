@@ -3,11 +3,10 @@
 import abc
 import functools
 import inspect
-import operator
 import os
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -42,9 +41,11 @@ def call{signature}:
         if _guess is not _latest:
             _plans.latest = _guess
         try:
-            return _guess.launch({run_time})
-        except _Outdated:
-            pass
+            if _guess.unchanged():
+                return _guess.kernel({run_time})
+        except Exception as _error:
+            if not _guess.is_refusal(_error):
+                raise
     try:
         _key = (_context, {buckets})
     except RuntimeError:  # A tensor has no memory.
@@ -64,13 +65,25 @@ class Outdated(UsageError):
     """A bound kernel does not suit the call, or something that it captured has a new value."""
 
 
+class Shortcut(NamedTuple):
+    """The parts of a launch, as its attribute `shortcut`, which save a guess one Python frame."""
+
+    unchanged: Callable[[], bool]
+    kernel: Launch
+    is_refusal: Callable[[Exception], bool]
+    """Whether an error says that the kernel did not take its arguments, so that nothing ran."""
+
+
 class _Plan:
     """What to launch for tensors that pass `matches`. Without a `context` it is never guessed."""
 
-    __slots__ = "context", "launch", "matches", "successor"
+    __slots__ = "context", "is_refusal", "kernel", "launch", "matches", "successor", "unchanged"
 
-    def __init__(self, context: Hashable, matches: Any, launch: Launch | None) -> None:
+    def __init__(self, context: Hashable, matches: Any, launch: Any) -> None:
         self.context, self.matches, self.launch, self.successor = context, matches, launch, self
+        whole = Shortcut(True.__bool__, launch, lambda error: isinstance(error, Outdated))
+        shortcut: Shortcut = getattr(launch, "shortcut", whole)
+        self.unchanged, self.kernel, self.is_refusal = shortcut
 
 
 class _Plans(threading.local):
@@ -120,9 +133,10 @@ def planned(
             plans.add(key, [arguments[name] for name in tensors], launch)
         return launch
 
+    check, seconds, timeline = (f"_getenv({name.encode()!r})" for name in CHECK_SETTINGS)
     context = [
-        *(f"_getenv({name.encode()!r})" for name in CHECK_SETTINGS),
-        *("_grad()", _torch.FORWARD_LEVEL, "_modes()" if traced else "0"),
+        *(f"{check} and ({check}, {seconds})", timeline, "_grad()", _torch.FORWARD_LEVEL),
+        *(["_modes()"] if traced else []),
         *(f"_type({p.name})" for p in run_time if p.name not in tensors),
         *(f"{x} if _type({x}) is _int else _token({x})" for x in constants),
     ]
@@ -167,12 +181,14 @@ class Bindable(abc.ABC):
 
     __name__: str
     __signature__: inspect.Signature
-    __call__: Any = property(operator.attrgetter("_call"))  # A method would add a Python frame.
+    __call__: Any
 
     def __init__(self) -> None:
         planner: Any = functools.partial(self.bind)
         planner.__name__, planner.__signature__ = self.__name__, self.__signature__
-        self._call = planned(planner)
+        # Python looks for `__call__` in the class, and a method there would add a frame.
+        namespace = {"__call__": staticmethod(planned(planner)), "__module__": self.__module__}
+        self.__class__ = type(type(self).__name__, (type(self),), namespace)
 
     @abc.abstractmethod
     def bind(self, /, *args: Any, **kwargs: Any) -> Launch: ...

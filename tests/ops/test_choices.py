@@ -41,5 +41,5 @@ def test_any_m_takes_one_of_a_few_kernels(n, k, by_rows):
 def test_thin_products_swap_deep_ones_split_and_small_misaligned_operands_are_packed():
     assert choices.choose(costs.Problem(16, 4096, 4096), H100)[0].config.swap
     assert choices.choose(costs.Problem(256, 256, 65536), H100)[0].parts > 1
-    ragged = costs.Problem(200, 128256, 4096, k_major=(False, True), misaligned=(True, False))
-    assert choices.choose(ragged, H100)[1] == (True, False)
+    ragged = costs.Problem(200, 128256, 3584, k_major=(False, True), misaligned=(True, False))
+    assert choices.choose(ragged, costs.Gpu(132, 4800))[1] == (True, False)

@@ -41,7 +41,7 @@ def gemm_kernel(
                     for _ in cutlass.range(count, unroll=1):
                         stage = pipe.wait()
                         acc.mma(*stage.tiles, release=stage)
-                        if const_expr(config.half and config.n <= 32):
+                        if const_expr(config.half):
                             acc.wait()  # Stages are few and slow to come, so none is held.
                         writer.between_steps()
                 turns.pass_on()

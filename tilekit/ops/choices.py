@@ -33,20 +33,17 @@ def _tiles(k: int) -> Iterator[tuple[Config, bool]]:
     yield Config(256, 160, k), False
     for n in 128, 96:
         yield Config(192, n, k, overlap="backlog"), n == 128
-    for n in 256, 192, 160, 128, 96, 64, 32:
+    for n in 256, 192, 160, 128, 96, 80, 64, 32:
         yield Config(64, n, k if n > 64 else 2 * k), n == 64
+    for m, n in (128, 112), (64, 192), (64, 128), (64, 96):
+        yield Config(m, n, k, _SHARE_A), False
     yield Config(64, 128, k, _SHARE_B), False
-    for m, n in (128, 128), (128, 96), (128, 64), (64, 64):
-        yield Config(m, n, k if m > 64 else 2 * k, _SPLIT), n == 128
+    for m, n in (128, 160), (128, 128), (128, 96), (128, 80), (128, 64), (64, 64):
+        yield Config(m, n, k if m > 64 else 2 * k, _SPLIT), n >= 128
     for m, n in (128, 224), (128, 160), (128, 96), (64, 160), (192, 96):
         yield Config(m, n, k, swap=True), False
     for n, cluster in itertools.product((16, 32), ((1, 1, 1), _SPLIT)):
         yield Config(64, n, 2 * k, cluster, swap=True, half=True), n == 16 and cluster != _SPLIT
-    yield from TRIAL(k)
-
-
-def TRIAL(k: int) -> Any:
-    return ()
 
 
 def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:

@@ -65,44 +65,46 @@ class Choice(NamedTuple):
 class Rates(NamedTuple):
     """The model's constants, in ns and bytes. `python -m benchmarks.calibrate` fits them."""
 
-    launch: float = 2050
-    exit_barrier: float = 588
-    cycle: float = 0.565
-    promotion: float = 0.223
-    step: float = 10.5
-    load: float = 186
-    issue: float = 241
-    misaligned: float = 3
-    narrow: float = 3.02
-    fill: float = 0.00842
-    trim: float = 0.00786
-    stream_k: float = 0.0226
-    latency: float = 896
-    port: float = 1650
-    packing: float = 33.5
-    step_overlap: float = 7.27
-    power: float = 0.435
-    read_power: float = 0.0851
-    port_power: float = 0.00462
-    power_overlap: float = 4.43
-    memory: float = 1
-    short_reads: float = 0.0279
-    write: float = 1.32
-    memory_overlap: float = 2.86
-    tile: float = 184
-    store: float = 82.8
-    swapped_store: float = 0.8
+    launch: float = 2070
+    exit_barrier: float = 539
+    cycle: float = 0.569
+    promotion: float = 0.248
+    step: float = 8.53
+    load: float = 329
+    issue: float = 262
+    misaligned: float = 3.52
+    narrow: float = 3.3
+    fill: float = 0.0121
+    edge: float = 0.649
+    trim: float = 0.00778
+    stream_k: float = 0.0222
+    latency: float = 946
+    port: float = 1660
+    packing: float = 34.3
+    step_overlap: float = 6.92
+    power: float = 0.431
+    read_power: float = 0.0866
+    port_power: float = 0.00482
+    power_overlap: float = 4.47
+    memory: float = 1.01
+    short_reads: float = 0.0252
+    write: float = 1.34
+    memory_overlap: float = 2.96
+    tile: float = 174
+    store: float = 85.3
+    swapped_store: float = 0.803
     unaligned_store: float = 1.09
-    narrow_store: float = 5.44
-    function: float = 0.035
-    backlog: float = 0.35
-    ping_pong: float = 0.129
-    exchange: float = 26.7
-    exchange_latency: float = 124
-    handover: float = 873
-    publish: float = 38.2
-    gather: float = 554
-    gather_latency: float = 165
+    narrow_store: float = 5.65
+    narrow_piece: float = 0.123
+    function: float = 0.0345
+    backlog: float = 0.347
+    ping_pong: float = 0.116
+    exchange: float = 25.8
+    exchange_latency: float = 113
+    handover: float = 885
+    publish: float = 36.9
+    gather: float = 400
+    gather_latency: float = 169
 
 
 HOPPER = Rates()
@@ -221,7 +223,7 @@ class Model:
         # Filling is slow, and holds up the blocks that have the last rows or columns.
         filled = maximum(work.down * m * x - work.rows, work.across * n * y - work.columns)
         edge = load + minimum(filled, 256) * (1 - self.trim) * k_bytes * r.fill
-        affected = 1 / minimum(work.rounds, minimum(work.down, work.across))
+        affected = minimum(1 / work.rounds + r.edge / minimum(work.down, work.across), 1)
         return cycles, time + maximum(edge - time, 0) * affected, traffic
 
     def _through_a_port(self, work: _Work, a: Any, b: Any, gpu: Gpu, r: Rates) -> tuple[Any, Any]:
@@ -246,6 +248,7 @@ class Model:
         values = self.m * self.n / self.z
         by_lanes = r.unaligned_store + r.narrow_store * (self.n / self.z % 128 > 0)
         slower = self.swap * r.swapped_store + (not problem.aligned_output) * by_lanes
+        slower = slower + r.narrow_piece * (64 / numpy.gcd((self.n / self.z).astype(int), 64) - 1)
         store = values * problem.out_itemsize * (1 + slower) / r.store
         function = values * problem.epilogue * r.function
         exchange = (self.z > 1) * (r.exchange_latency + 4 * values * (self.z - 1) / r.exchange)

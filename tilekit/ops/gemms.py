@@ -113,22 +113,16 @@ def default_config(arch: str, itemsize: int = 2) -> Config:
     raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
 
 
-def _choose(
+def problem_of(
     a: torch.Tensor,
     b: torch.Tensor,
     c: torch.Tensor,
     operands: Sequence[torch.Tensor],
     finish: Finish,
     promote: bool,
-    arch: str,
-) -> tuple[costs.Choice, Sequence[bool]]:
-    """The choice, and whether to pack each of `a` and `b` for speed."""
-    if not target.WGMMA.present_on(Arch[arch]):
-        return costs.Choice(default_config(arch, a.itemsize)), (False, False)
-    if transposed := c.stride(-2) == 1 != c.stride(-1):
-        a, b, c = b.mT, a.mT, c.mT
+) -> costs.Problem:
     a_pitch, b_pitch = (math.prod(x.stride()[-2:]) * x.itemsize for x in (a, b))
-    problem = costs.Problem(
+    return costs.Problem(
         m=c.shape[-2],
         n=c.shape[-1],
         k=a.shape[-1],
@@ -143,6 +137,23 @@ def _choose(
         float8=a.is_floating_point() and a.itemsize == 1,
         promote=promote,
     )
+
+
+def _choose(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    c: torch.Tensor,
+    operands: Sequence[torch.Tensor],
+    finish: Finish,
+    promote: bool,
+    arch: str,
+) -> tuple[costs.Choice, Sequence[bool]]:
+    """The choice, and whether to pack each of `a` and `b` for speed."""
+    if not target.WGMMA.present_on(Arch[arch]):
+        return costs.Choice(default_config(arch, a.itemsize)), (False, False)
+    if transposed := c.stride(-2) == 1 != c.stride(-1):
+        a, b, c = b.mT, a.mT, c.mT
+    problem = problem_of(a, b, c, operands, finish, promote)
     choice, packs = choices.choose(problem, costs.Gpu.of(c.device), transposed)
     return (choice.transposed(), packs[::-1]) if transposed else (choice, packs)
 

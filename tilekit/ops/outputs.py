@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 import numpy
 import torch
@@ -10,6 +11,17 @@ import torch
 from tilekit.errors import UsageError
 from tilekit.runtime import _torch
 from tilekit.runtime.arguments import span
+
+# A loop over the inputs would add a tenth to the time of a call.
+_WRITE = """
+def write({tensors}):
+    start = out.data_ptr()
+    if {near}:
+        check({tensors})
+    launch({tensors})
+    count((out,))
+    return out
+"""
 
 
 def writer(
@@ -20,26 +32,27 @@ def writer(
     The result refuses an `out` that overlaps an input, counts a new version of it, and returns it.
     """
     _check_writable(call, named["out"])
-    names, length = list(named), span(named["out"])
-    written = names.index("out")
-    reach = [(index, -span(named[name])) for index, name in enumerate(names) if index != written]
 
-    def write(*tensors: torch.Tensor) -> torch.Tensor:
-        out = tensors[written]
-        start = out.data_ptr()
-        for index, before in reach:
-            if before < tensors[index].data_ptr() - start < length and _overlap(
-                tensors[index], out
-            ):
+    def check(*tensors: torch.Tensor) -> None:
+        inputs = dict(zip(keys, tensors, strict=True))
+        out = inputs.pop("out")
+        for name, tensor in inputs.items():
+            if _overlap(tensor, out):
                 raise UsageError(
-                    f"{call}: `out` shares memory with `{names[index]}`, which would be "
-                    "overwritten while it is read. Pass another `out`, or none."
+                    f"{call}: `out` shares memory with `{name}`, which would be overwritten "
+                    "while it is read. Pass another `out`, or none."
                 )
-        launch(*tensors)
-        _torch.increment_versions((out,))
-        return out
 
-    return write
+    keys, length = list(named), span(named["out"])
+    names = ["out" if key == "out" else f"x{i}" for i, key in enumerate(named)]
+    near = [
+        f"{-span(tensor)} < {name}.data_ptr() - start < {length}"
+        for name, tensor in zip(names, named.values(), strict=True)
+        if name != "out"
+    ]
+    scope: dict[str, Any] = {"check": check, "launch": launch, "count": _torch.increment_versions}
+    exec(_WRITE.format(tensors=", ".join(names), near=" or ".join(near)), scope)
+    return scope["write"]
 
 
 def _check_writable(call: str, out: torch.Tensor) -> None:

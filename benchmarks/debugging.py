@@ -5,8 +5,8 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.gemm import operands
 from benchmarks.results import measure
+from benchmarks.shapes import Shape
 from tilekit import ops, profiling
 from tilekit.debug import timing
 
@@ -22,7 +22,7 @@ def with_variable(name):
 
 
 def run():
-    inputs = timing.cold_inputs(lambda: operands(SIZE, SIZE, SIZE))
+    inputs = timing.cold_inputs(Shape(SIZE, SIZE, SIZE).operands)
     cases = {
         "checked mode": with_variable("TILEKIT_CHECK"),
         "timeline": with_variable(profiling.SWITCH),

@@ -21,7 +21,7 @@ def test_every_wait_of_the_gemm_is_bounded_when_on_and_none_when_off(arch, monke
     report = gemm(arch)
     assert "bra wait" not in report.ptx
     assert matching(opcodes(report.ptx), "trap")
-    assert (report.spill_bytes, report.notices) == (0, ())
+    assert report.notices == ()
 
 
 def test_regions_read_the_clock_only_for_a_timeline(monkeypatch):

@@ -1,3 +1,4 @@
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -316,6 +317,7 @@ def test_torch_traces_the_op():
         forward = staticmethod(model)
 
     x = torch.zeros(8, 8, dtype=BF16)
+    gc.collect()  # Dynamo's reset fails if earlier tests' graphs are collected while it runs.
     for strict in True, False:
         assert "tilekit.matmul" in str(torch.export.export(Model(), (x, x + 1), strict=strict))
 

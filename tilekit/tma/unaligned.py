@@ -76,8 +76,9 @@ def _store_vectors(box: Box, tile: cute.Tensor) -> None:
     unit, width = GRANULE // layout.itemsize, layout.shape[layout.inner]
     across = width // unit
     length = Int32(cutlass.min(Int64(box.map.extents[inner] - box.origin[inner]), Int64(width)))
-    steps, unroll = layout.nbytes // (GRANULE * WARP), cutlass.LoopUnroll(count=4)
-    for step in cutlass.for_generate(steps, unroll=unroll):
+    # A plain map comes here only for its last tiles, which do not merit the registers.
+    unroll = cutlass.LoopUnroll(count=4 if isinstance(box.map, UnalignedMap) else 1)
+    for step in cutlass.for_generate(layout.nbytes // (GRANULE * WARP), unroll=unroll):
         number = Uint32(step * WARP + warp.lane())
         row, column = Int32(number // Uint32(across)), Int32(number % Uint32(across))
 

@@ -28,12 +28,17 @@ SUSTAINED = {"rounds": 3, "pause": 0.2, "replays": 60}
 
 def product(group, shape, ours=ops.matmul, peer=torch.mm, dtype=BF16, **options):
     inputs = timing.cold_inputs(lambda: shape.operands(dtype))
+    return compare(group, str(shape), inputs, shape.flops, ours, peer, **options)
+
+
+def compare(group, case, inputs, flops, ours, peer, **options):
     expected = peer(*inputs[0])
     for function in ours, *options.get("others", {}).values():
         error = (function(*inputs[0]) - expected).abs().max()
-        assert error <= 0.02 * expected.abs().max(), f"{shape} is wrong."
-    cases, work = {str(shape): ours}, shape.flops / 1e12
-    return measure(group, cases, ("cuBLAS", peer), inputs, work, "TFLOP/s", **options)
+        assert error <= 0.02 * expected.abs().max(), f"{case} is wrong."
+    return measure(
+        group, {case: ours}, ("cuBLAS", peer), inputs, flops / 1e12, "TFLOP/s", **options
+    )
 
 
 def quack_tuned_for(shape):
@@ -64,6 +69,35 @@ def in_float8(shape, fast):
     return product("fp8" + ", fast accumulation" * fast, shape, ours, peer, torch.float8_e4m3fn)
 
 
+def batched(count, shape):
+    inputs = timing.cold_inputs(
+        lambda: [
+            x.mT.repeat(count, 1, 1).mT if x.stride(0) == 1 else x.repeat(count, 1, 1)
+            for x in shape.operands()
+        ]
+    )
+    case = f"{count} times {shape}"
+    return compare("Other calls", case, inputs, count * shape.flops, ops.matmul, torch.bmm)
+
+
+def other_calls():
+    yield from batched(64, Shape(1024, 1024, 128))
+    yield from batched(8, Shape(512, 4096, 1024, "NN"))
+    shape = Shape(4096, 3072, 2048)
+    residual = torch.randn(shape.m, shape.n, dtype=BF16, device="cuda")
+    adding = functools.partial(ops.matmul, bias=residual), functools.partial(torch.addmm, residual)
+    calls = {
+        "with a residual": (BF16, *adding),
+        "in int8": (torch.int8, ops.matmul, torch._int_mm),
+        "in tf32": (torch.float32, ops.matmul, torch.mm),
+    }
+    torch.set_float32_matmul_precision("high")
+    for case, (dtype, *functions) in calls.items():
+        inputs = timing.cold_inputs(functools.partial(shape.operands, dtype))
+        yield from compare("Other calls", f"{shape} {case}", inputs, shape.flops, *functions)
+    torch.set_float32_matmul_precision("highest")
+
+
 def run():
     for kind, sizes in KINDS.items():
         for shape in (Shape(*size) for size in sizes):
@@ -77,3 +111,4 @@ def run():
     for fast in False, True:
         for size in FLOAT8:
             yield from in_float8(Shape(*size), fast)
+    yield from other_calls()

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -43,3 +44,15 @@ def test_thin_products_swap_deep_ones_split_and_small_misaligned_operands_are_pa
     assert choices.choose(costs.Problem(256, 256, 65536), H100)[0].parts > 1
     ragged = costs.Problem(200, 128256, 3584, k_major=(False, True), misaligned=(True, False))
     assert choices.choose(ragged, costs.Gpu(132, 4800))[1] == (True, False)
+
+
+@given(
+    sizes=st.tuples(*[st.integers(1, 100) | st.integers(1, 2**31 - 1024)] * 3),
+    multiprocessors=st.sampled_from([14, 78, 114, 132]),
+    transposed=st.booleans(),
+)
+@settings(max_examples=30)
+def test_estimates_are_finite_on_any_hopper(sizes, multiprocessors, transposed):
+    problem, gpu = costs.Problem(*sizes), costs.Gpu(multiprocessors, 2000)
+    choice, _ = choices.choose(problem, gpu, transposed)
+    assert 0 < costs.Model([choice]).nanoseconds(problem, gpu).item() < math.inf

@@ -1,4 +1,3 @@
-import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -298,6 +297,7 @@ def test_one_compiled_graph_for_every_size(mode):
         ops.matmul(ops.matmul(-x, w).clamp(-2, 2), w.T, out=y[:, 8:72])
         return y
 
+    require_gpu()
     torch.compiler.reset()
     compiled, w = torch.compile(model, fullgraph=True, dynamic=True, mode=mode), operand(64, 32)
     w = w.contiguous()
@@ -317,7 +317,6 @@ def test_torch_traces_the_op():
         forward = staticmethod(model)
 
     x = torch.zeros(8, 8, dtype=BF16)
-    gc.collect()  # Dynamo's reset fails if earlier tests' graphs are collected while it runs.
     for strict in True, False:
         assert "tilekit.matmul" in str(torch.export.export(Model(), (x, x + 1), strict=strict))
 

@@ -52,7 +52,9 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     # Small tiles wait for memory, so they can afford to be accurate.
     promote = problem.promote or (problem.float8 and config.m * config.n <= 8192)
     tight = sums > 128 or (promote and (config.overlap == "ping-pong" or config.m == 192))
-    if (promote and (tight or config.n == 224)) or (problem.crowded and sums > 160):
+    if (promote and (tight or config.n == 224)) or (
+        sums > 160 and (problem.crowded or problem.float8)
+    ):
         return None
     if not problem.aligned_output and config.n > 128 and config.n % 128 and config.m > 64:
         return None

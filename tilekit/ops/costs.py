@@ -234,7 +234,7 @@ class Model:
         """
         blocks = work.clusters * self.x * self.y * self.z
         packed = 2 * blocks > gpu.multiprocessors * (1 + self.half)
-        share = r.packing / where(packed, blocks, gpu.multiprocessors)
+        share = minimum(r.packing / where(packed, blocks, gpu.multiprocessors), 1)
         phases = where(work.rounds == 1, work.parts, 1)
         together = work.clusters / phases
         band = maximum(BAND_ROWS // (self.m * self.x), together / work.across)

@@ -52,7 +52,7 @@ def _bind_matrices(
         return launch_each
     a, prepare_a = _readable(a, given[0], k_axis=-1)
     b, prepare_b = _readable(b, given[1], k_axis=-2)
-    c = _writable(c)
+    c, operands = _writable(c), [views.repeating(operand) for operand in operands]
     choice, packs = _choose(a, b, c, operands, finish, *how)
     if packs[0]:
         a, prepare_a = _packed(a, given[0], -1 if a.stride(-1) == 1 else -2)

@@ -16,7 +16,6 @@ from tilekit.ops.gradients import Product
 from tilekit.runtime.arguments import refuse_gradients, target_of, tensors_in
 
 Tensor = torch.Tensor
-_NO_ARGS = ()
 _MAX_ARGS = gemms.MAX_OPERANDS - 1
 
 
@@ -26,7 +25,7 @@ def matmul(
     *,
     bias: Tensor | None = None,
     epilogue: Epilogue | None = None,
-    epilogue_args: Sequence[Tensor] = _NO_ARGS,
+    epilogue_args: Sequence[Tensor] = (),
     out: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
@@ -44,7 +43,7 @@ def matmul(
         out: Any view of the result's shape that overlaps neither an input nor itself.
         out_dtype: By default that of `out`, or else of `a`, or int32 for int8.
     """
-    if bias is epilogue is out_dtype is None and epilogue_args is _NO_ARGS:
+    if bias is None and epilogue is None and out_dtype is None and not len(epilogue_args):
         return _plain(a, b, out)
     if not isinstance(epilogue_args, tuple | list) or len(epilogue_args) > _MAX_ARGS:
         raise UsageError(f"matmul: `epilogue_args` must be a tuple of up to {_MAX_ARGS} tensors.")

@@ -63,6 +63,12 @@ def along(tensor: torch.Tensor, axis: int, *, aligned: bool) -> torch.Tensor | N
     return tensor.as_strided(tensor.shape, strides)
 
 
+def repeating(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor with a stride of 0 on each axis of one element, as if it were broadcast."""
+    strides = [step * (size > 1) for size, step in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.as_strided(tensor.shape, strides)
+
+
 def like(view: torch.Tensor, original: torch.Tensor) -> Prepare | None:
     """How to see a later call's tensor as `view` sees `original`: None if it is that already."""
     shape, stride = view.shape, view.stride()

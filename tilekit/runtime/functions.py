@@ -83,7 +83,7 @@ class Function(Bindable):
                 faults.synchronize(gpu)
 
         gpu = next(iter(tensors.values())).get_device()
-        vars(launch)["shortcut"] = Shortcut(unchanged, kernel, _is_refusal)
+        vars(launch)["shortcut"] = Shortcut(launch, unchanged, kernel, _is_refusal)
         return launch_and_wait if checked.enabled() and gpu >= 0 else launch
 
     def _named(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:

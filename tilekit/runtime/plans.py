@@ -68,6 +68,8 @@ class Outdated(UsageError):
 class Shortcut(NamedTuple):
     """The parts of a launch, as its attribute `shortcut`, which save a guess one Python frame."""
 
+    launch: Launch
+    """Whose parts they are: `functools.wraps` would copy the attribute to another."""
     unchanged: Callable[[], bool]
     kernel: Launch
     is_refusal: Callable[[Exception], bool]
@@ -81,9 +83,11 @@ class _Plan:
 
     def __init__(self, context: Hashable, matches: Any, launch: Any) -> None:
         self.context, self.matches, self.launch, self.successor = context, matches, launch, self
-        whole = Shortcut(True.__bool__, launch, lambda error: isinstance(error, Outdated))
+        whole = Shortcut(launch, True.__bool__, launch, lambda error: isinstance(error, Outdated))
         shortcut: Shortcut = getattr(launch, "shortcut", whole)
-        self.unchanged, self.kernel, self.is_refusal = shortcut
+        _, self.unchanged, self.kernel, self.is_refusal = (
+            shortcut if shortcut.launch is launch else whole
+        )
 
 
 class _Plans(threading.local):

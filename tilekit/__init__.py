@@ -2,7 +2,7 @@
 
 from tilekit import clock, cluster, ldst, mma, tma, warp
 from tilekit.errors import KernelFault, UsageError
-from tilekit.fragment import Fragment
+from tilekit.fragment import Fragment, maximum, minimum, where
 from tilekit.numeric import bitcast, convert, gelu, packed, relu, silu, vector
 from tilekit.profiling import region
 from tilekit.roles import Role
@@ -18,6 +18,7 @@ from tilekit.sync import (
     grid_barrier,
     launch_cooperative,
     let_next_kernel_start,
+    reduce,
     set_registers,
     wait_for_previous_kernel,
 )
@@ -52,9 +53,12 @@ __all__ = [
     "launch_cooperative",
     "ldst",
     "let_next_kernel_start",
+    "maximum",
+    "minimum",
     "mma",
     "multiprocessors",
     "packed",
+    "reduce",
     "region",
     "relu",
     "set_registers",
@@ -64,4 +68,5 @@ __all__ = [
     "vector",
     "wait_for_previous_kernel",
     "warp",
+    "where",
 ]

@@ -1,27 +1,35 @@
 """A tile held in the registers of a role, in the layout that the MMAs produce."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cutlass
 from cutlass import AddressSpace, Constexpr, Int32, Numeric, cute
 
-from tilekit import analysis, numeric
-from tilekit.errors import require
+from tilekit import analysis, ldst, numeric, warp
+from tilekit.errors import require, require_one_of
+from tilekit.fragment import layout
+from tilekit.fragment.arithmetic import Arithmetic
+from tilekit.fragment.layout import BAND
 from tilekit.fragment.memory import read_global, write_global, write_shared
 from tilekit.roles import Role
-
-BAND = 16
-"""The rows that one warp holds together."""
+from tilekit.sync.barriers import barrier
+from tilekit.tile import Tile
+from tilekit.warp.exchange import Combine, combiner
 
 
 @dataclass(frozen=True)
-class Fragment:
+class Fragment(Arithmetic):
     """A matrix spread over the threads of `role`.
 
     Its rows are dealt out to the warps in bands of 16. Of every 8 columns of a band, lane l holds
     columns 2 * (l % 4) and the next, first in row l // 4 and then in the row 8 below it. `values`
     is this thread's share, band after band, left to right.
+
+    A fragment of shape (M, 1) or (1, N) is a vector: a thread has the value for each of its rows,
+    or of its columns. Operators work elementwise, and broadcast vectors and numbers.
     """
 
     values: cute.TensorSSA
@@ -39,14 +47,118 @@ class Fragment:
         """How many bands each warp holds."""
         return self.shape[0] // (BAND * self.role.warps)
 
-    def map(self, function: Callable[[cute.TensorSSA], cute.TensorSSA]) -> "Fragment":
-        """Apply an elementwise function, written for a `cute.TensorSSA`."""
-        values = function(self.values)
+    @staticmethod
+    def full(shape: tuple[int, int], value: Any, role: Role | None = None) -> "Fragment":
+        """A fragment with one number everywhere. A Python float is Float32, and an int Int32."""
+        role, (rows, columns) = Role.given("Fragment.full", role), shape
         require(
-            isinstance(values, cute.TensorSSA) and values.shape == self.values.shape,
+            (rows == 1 or rows % (BAND * role.warps) == 0) and (columns == 1 or columns % 8 == 0),
+            f"Fragment.full: the shape is {shape}, but {role} holds a multiple of "
+            f"{BAND * role.warps} rows and of 8 columns, or a single row or column.",
+        )
+        value = cutlass.as_numeric(value)
+        return Fragment(numeric.vector([value] * len(layout.places(shape, role))), shape, role)
+
+    def map(self, function: Callable[..., cute.TensorSSA], *others: Any) -> "Fragment":
+        """Apply an elementwise function, written for `cute.TensorSSA`.
+
+        It also gets `others`: numbers as they are, and the values of fragments. Those of shape
+        (M, 1) or (1, N) broadcast.
+        """
+        fragments = [self, *(other for other in others if isinstance(other, Fragment))]
+        rows, columns = (max(each.shape[axis] for each in fragments) for axis in (0, 1))
+        dealt = next(each for each in fragments if each.shape[0] == rows)
+        for each in fragments:
+            require(
+                each.shape[0] in (1, rows)
+                and each.shape[1] in (1, columns)
+                and each.role == self.role
+                and (each.by_quarters == dealt.by_quarters or each.shape[0] == 1),
+                f"Fragment.map: a fragment of {each.shape} held by {each.role} does not go with "
+                f"one of {rows, columns} held by {self.role}.",
+            )
+        spread = [
+            x._taken((rows, columns)).values if isinstance(x, Fragment) else x
+            for x in (self, *others)
+        ]
+        values = function(*spread)
+        require(
+            isinstance(values, cute.TensorSSA) and values.shape == spread[0].shape,
             f"Fragment.map: the function must return one value for each it gets, not {values}.",
         )
-        return replace(self, values=values)
+        return replace(dealt, values=values, shape=(rows, columns))
+
+    def _taken(self, shape: tuple[int, int], top: int = 0, left: int = 0) -> "Fragment":
+        """The part of that shape from (top, left) on. A single row or column repeats."""
+        if shape == self.shape:
+            return self
+        held = dict(zip(self._places, self.values.to_elements(), strict=True))
+        rows, columns = (side > 1 for side in self.shape)
+        wanted = layout.places(shape, self.role)
+        values = [held[(top + row) * rows, (left + column) * columns] for row, column in wanted]
+        return replace(self, values=numeric.vector(values), shape=shape)
+
+    @property
+    def _places(self) -> list[tuple[int, int]]:
+        return layout.places(self.shape, self.role)
+
+    def __getitem__(self, slices: tuple[slice, slice]) -> "Fragment":
+        """Constant ranges of rows and columns: whole bands of every warp, and multiples of 8."""
+        require(
+            isinstance(slices, tuple) and [type(each) for each in slices] == [slice, slice],
+            "Fragment: index it with two slices, as in `fragment[:, 0:64]`.",
+        )
+        units = 128 if self.by_quarters else BAND * self.role.warps, 8
+        ranges = [range(side)[each] for side, each in zip(self.shape, slices, strict=True)]
+        for span, side, unit in zip(ranges, self.shape, units, strict=True):
+            require(
+                span == range(side)
+                or (span and span.step == 1 and not (span.start % unit or span.stop % unit)),
+                f"Fragment: {span} must start and stop at multiples of {unit}, without a step.",
+            )
+        return self._taken((len(ranges[0]), len(ranges[1])), ranges[0].start, ranges[1].start)
+
+    def row_indices(self) -> "Fragment":
+        """The (M, 1) vector of each row's index. Compare it with `column_indices` for a mask."""
+        rows = [self.first_row(band) + down for band in range(self.bands) for down in (0, 8)]
+        values = numeric.vector([row + (warp.lane() >> 2) for row in rows] or [Int32(0)])
+        return replace(self, values=values, shape=(self.shape[0], 1))
+
+    def column_indices(self) -> "Fragment":
+        """The (1, N) vector of each column's index."""
+        shape, first = (1, self.shape[1]), 2 * (warp.lane() & 3) * (self.shape[1] > 1)
+        values = [first + column for _, column in layout.places(shape, self.role)]
+        return replace(self, values=numeric.vector(values), shape=shape)
+
+    def reduce(self, op: Combine, axis: int) -> "Fragment":
+        """Combine along an axis, which is kept with a size of 1. The whole role calls.
+
+        `op` is as for `warp.reduce`. Along axis 0 the role's warps meet at a barrier.
+        """
+        require_one_of("Fragment.reduce", "axis", axis, (0, 1))
+        if self.shape[axis] == 1:
+            return self
+        combine = combiner("Fragment.reduce", op, self.dtype)
+        totals: dict[int, Any] = {}
+        for place, value in zip(self._places, self.values.to_elements(), strict=True):
+            kept = place[1 - axis]
+            totals[kept] = combine(totals[kept], value) if kept in totals else value
+        values = list(totals.values())
+        for lanes in (1, 2) if axis else (4, 8, 16):
+            values = [combine(value, warp.shuffle_xor(value, lanes)) for value in values]
+        if axis == 0 and self.role.warps > 1:
+            values = _across_warps(values, combine, self.role)
+        shape = (self.shape[0], 1) if axis else (1, self.shape[1])
+        return replace(self, values=numeric.vector(values), shape=shape)
+
+    def sum(self, axis: int) -> "Fragment":
+        return self.reduce("add", axis)
+
+    def max(self, axis: int) -> "Fragment":
+        return self.reduce("max", axis)
+
+    def min(self, axis: int) -> "Fragment":
+        return self.reduce("min", axis)
 
     def to(self, dtype: type[Numeric]) -> "Fragment":
         """Convert each element, as `tilekit.convert` does."""
@@ -61,18 +173,6 @@ class Fragment:
         """Where one of this warp's bands starts."""
         turn = band * self.role.warps + self.role.warp()
         return BAND * ((turn & -8) + 2 * (turn & 3) + (turn >> 2 & 1) if self.by_quarters else turn)
-
-    def columns(self, start: int, stop: int) -> "Fragment":
-        """The columns from `start` up to `stop`, which are constant multiples of 8."""
-        require(
-            all(type(n) is int and n % 8 == 0 for n in (start, stop))
-            and 0 <= start < stop <= self.shape[1],
-            f"Fragment.columns: {start} to {stop} must be constant multiples of 8, in order, "
-            f"from 0 to {self.shape[1]}.",
-        )
-        pieces = [self.piece(band, start, stop - start) for band in range(self.bands)]
-        values = numeric.vector([value for piece in pieces for value in piece.to_elements()])
-        return replace(self, values=values, shape=(self.shape[0], stop - start))
 
     @staticmethod
     def load(tensor: cute.Tensor, index: tuple[Any, ...], *, like: "Fragment") -> "Fragment":
@@ -116,8 +216,28 @@ class Fragment:
     def _corner(self, call: str, tensor: cute.Tensor, index: tuple[Any, ...]) -> tuple[Any, ...]:
         """The coordinates of a tile's first element."""
         self.role.require_caller(call)
+        require(1 not in self.shape, f"{call} takes a whole tile, not a vector of {self.shape}.")
         require(
             isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) >= 2,
             f"{call}: expected a matrix and an index for each axis, not {tensor} and {index}.",
         )
         return *index[:-2], index[-2] * self.shape[0], index[-1] * self.shape[1]
+
+
+def _across_warps(values: list[Any], combine: Callable[[Any, Any], Any], role: Role) -> list[Any]:
+    """Combine each value with those of the role's other warps that have the same lane % 4."""
+    dtype, quad = values[0].dtype, warp.lane() & 3
+    shared = Tile(dtype, (role.copies, role.warps, len(values), 4), swizzle=0).allocate()
+    for i, value in enumerate(values):
+        at = role.copy(), role.warp(), i, quad
+        ldst.SharedStore(dtype.width)(shared, value, warp.lane() < 4, index=at)
+    barrier(role)
+    load = functools.partial(ldst.SharedLoad(dtype.width), shared)
+    totals = [
+        functools.reduce(
+            combine, (load(index=(role.copy(), w, i, quad)) for w in range(role.warps))
+        )
+        for i in range(len(values))
+    ]
+    barrier(role)
+    return totals

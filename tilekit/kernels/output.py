@@ -99,7 +99,7 @@ class Writer:
         corner, width = outbox.map.scaled(index, sums.shape), outbox.map.tile.shape[1]
         strips = sums.shape[1] // width
         for i in range(strips):
-            strip = sums.columns(i * width, (i + 1) * width)
+            strip = sums[:, i * width : (i + 1) * width]
             strip = self._apply((*index[:-1], index[-1] * strips + i), strip)
             outbox.store(corner.moved((0, i * width)), strip)
 

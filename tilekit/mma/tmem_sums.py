@@ -11,7 +11,8 @@ from cutlass.cute import arch
 
 from tilekit import _dsl, cluster, ldst, numeric, trace, warp
 from tilekit.errors import require
-from tilekit.fragment.fragment import BAND, Fragment
+from tilekit.fragment.fragment import Fragment
+from tilekit.fragment.layout import BAND
 from tilekit.mma import tmem, umma
 from tilekit.mma.operands import K_BYTES, k_steps
 from tilekit.mma.tmem import LANES, Tmem

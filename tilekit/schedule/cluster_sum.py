@@ -80,7 +80,7 @@ class ClusterSum:
             self.empty[everyone.warp()],
             self.parity[0],
         )
-        shares = [fragment.columns(i * width, (i + 1) * width) for i in range(self.parts)]
+        shares = [fragment[:, i * width : (i + 1) * width] for i in range(self.parts)]
         total = cute.make_rmem_tensor(shares[0].values.shape, fragment.dtype)
 
         self._await_reads()

@@ -223,7 +223,6 @@ def allocate_at_entry(arrivals: int, count: int) -> Mbarrier:
         _publish()
         return mark
 
-    require_whole_block()
     with _dsl.before(trace.at_entry("barriers are published", publish)):
         return Mbarrier.allocate(arrivals, count, publish=False)
 

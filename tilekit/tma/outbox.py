@@ -11,7 +11,8 @@ from cutlass import Constexpr, Int32, Int64, cute
 
 from tilekit import _dsl, analysis, trace
 from tilekit.errors import require, require_constant
-from tilekit.fragment.fragment import BAND, Fragment
+from tilekit.fragment.fragment import Fragment
+from tilekit.fragment.layout import BAND
 from tilekit.fragment.memory import write_shared
 from tilekit.ldst.hints import L2
 from tilekit.roles import Role

@@ -16,8 +16,9 @@ from tilekit.errors import require, require_one_of, require_range
 from tilekit.target import WARP
 from tilekit.warp.lanes import require_whole
 
-Reduction = Literal["add", "min", "max", "and", "or", "xor"]
+Combine = Literal["add", "min", "max", "and", "or", "xor"] | Callable[[Any, Any], Any]
 
+_BITWISE = ("and", "or", "xor")
 _ALL_LANES = -1
 
 
@@ -68,24 +69,35 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def reduce(value: Any, op: Reduction = "add", width: int = WARP) -> Any:
+def combiner(call: str, op: Combine, dtype: type[Numeric]) -> Callable[[Any, Any], Any]:
+    """The function of two values that `op` stands for."""
+    if callable(op):
+        return op
+    require_one_of(call, "op", op, _OPERATORS)
+    require(
+        not (op in _BITWISE and dtype.is_float),
+        f"{call}: {op!r} takes integers, not {dtype.__name__}.",
+    )
+    return lambda left, right: dtype(_OPERATORS[op](left, right))
+
+
+def reduce(value: Any, op: Combine = "add", width: int = WARP) -> Any:
     """Combine a number over each group, and give every lane the result.
 
+    `op` may also be a commutative function of two values, which can then be vectors.
     PTX: `redux.sync` for 32-bit integers over the whole warp, and otherwise `shfl.sync.bfly`.
     """
     call = "warp.reduce"
     require_whole(call)
-    require_one_of(call, "op", op, _OPERATORS)
     require_one_of(call, "width", width, (1, 2, 4, 8, 16, 32))
-    require(not isinstance(value, cute.TensorSSA), f"{call} takes one number from each lane.")
-    value, bitwise = cutlass.as_numeric(value), op in ("and", "or", "xor")
-    dtype = value.dtype
-    require(
-        not (bitwise and dtype.is_float), f"{call}: {op!r} takes integers, not {dtype.__name__}."
-    )
-    if dtype in (Int32, Uint32) and width == WARP:
-        kind = "b32" if bitwise else "s32" if dtype.signed else "u32"
+    if isinstance(value, cute.TensorSSA):
+        require(callable(op), f"{call} takes one number from each lane, unless `op` is a function.")
+    else:
+        value = cutlass.as_numeric(value)
+    dtype, combine = value.dtype, combiner(call, op, value.dtype)
+    if dtype in (Int32, Uint32) and width == WARP and not callable(op):
+        kind = "b32" if op in _BITWISE else "s32" if dtype.signed else "u32"
         return ptx.emit(f"redux.sync.{op}.{kind}", dtype, value, _ALL_LANES)
     for step in reversed(range(width.bit_length() - 1)):
-        value = dtype(_OPERATORS[op](value, shuffle_xor(value, 1 << step)))
+        value = combine(value, shuffle_xor(value, 1 << step))
     return value

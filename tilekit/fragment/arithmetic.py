@@ -1,0 +1,64 @@
+"""Operators on fragments, all of which are `Fragment.map`."""
+
+import abc
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import cutlass
+from cutlass import cute
+
+from tilekit import numeric
+
+Self = TypeVar("Self", bound="Arithmetic")
+
+
+def _method(function: Callable[[Any, Any], Any]) -> Callable[[Self, Any], Self]:
+    return lambda self, other: self.map(function, other)
+
+
+def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
+    return _method(function), _method(lambda right, left: function(left, right))
+
+
+class Arithmetic(abc.ABC):
+    """`==` is left to compare the objects, as the DSL needs. For values, `map` `operator.eq`."""
+
+    @abc.abstractmethod
+    def map(self: Self, function: Callable[..., cute.TensorSSA], *others: Any) -> Self: ...
+
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __lt__, __gt__ = _both_ways(operator.lt)
+    __le__, __ge__ = _both_ways(operator.le)
+
+    def __neg__(self: Self) -> Self:
+        return self.map(operator.neg)
+
+
+def _each(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], cute.TensorSSA]:
+    def apply(left: cute.TensorSSA, right: Any) -> cute.TensorSSA:
+        lefts = numeric.elements(left)
+        rights = right.to_elements() if isinstance(right, cute.TensorSSA) else [right] * len(lefts)
+        return numeric.vector([left.dtype(x) for x in map(function, lefts, rights)])
+
+    return apply
+
+
+def maximum(left: Self, right: Any) -> Self:
+    """The larger in each place, of a fragment and of another or a number."""
+    return left.map(_each(cutlass.max), right)
+
+
+def minimum(left: Self, right: Any) -> Self:
+    """The smaller in each place, of a fragment and of another or a number."""
+    return left.map(_each(cutlass.min), right)
+
+
+def where(mask: Self, chosen: Any, otherwise: Any) -> Self:
+    """Choose between fragments or numbers, by a fragment of truths such as a comparison gives."""
+    return mask.map(cute.where, chosen, otherwise)

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import debugging, gemm, gemm_draw, host, on_chip, results, streaming
+from benchmarks import debugging, gemm, gemm_draw, host, on_chip, results, rows, streaming
 
 SUITES = {
     "gemm": gemm,
     "gemm-draw": gemm_draw,
+    "rows": rows,
     "streaming": streaming,
     "on-chip": on_chip,
     "host": host,
@@ -26,12 +27,12 @@ def main() -> None:
         parser.exit(1, "The benchmarks need a GPU, and this machine has none.\n")
 
     print(", ".join(f"{key} {value}" for key, value in results.machine().items()), end="\n\n")
-    rows = []
+    everything = []
     for name in options.suites:
         measured = list(SUITES[name].run())
         print(results.table(measured), end="\n\n", flush=True)
-        rows += measured
-    results.save(rows, options.out)
+        everything += measured
+    results.save(everything, options.out)
     print(f"Wrote results.json and results.png to {options.out}")
 
 

@@ -1,0 +1,102 @@
+import pytest
+import torch
+from torch.nn import functional
+
+from tests.ops.support import BF16
+from tests.support import refused, require_gpu
+from tilekit import debug, ops, runtime
+from tilekit.kernels import rows
+
+
+def randn(*shape, dtype=BF16):
+    require_gpu()
+    generator = torch.Generator("cuda").manual_seed(0)
+    return torch.randn(shape, dtype=dtype, device="cuda", generator=generator)
+
+
+def torch_rms_norm(x, weight):
+    return functional.rms_norm(x, weight.shape, weight, torch.finfo(torch.float32).eps)
+
+
+def assert_as_accurate(ours, theirs, *inputs):
+    result, exact = ours(*inputs), theirs(*(x.double() for x in inputs))
+    assert (result.shape, result.dtype) == (inputs[0].shape, inputs[0].dtype)
+    assert torch.equal(result.isnan(), exact.isnan())
+    error, allowed = ((y - exact).nan_to_num().norm() for y in (result, theirs(*inputs)))
+    assert error <= 2 * allowed
+
+
+def check_both(x, weight):
+    assert_as_accurate(ops.softmax, lambda x: x.softmax(-1), x)
+    assert_as_accurate(ops.rms_norm, torch_rms_norm, x, weight)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("length", [1, 7, 256, 1002, 4096, 20_000, 50_257, 131_072, 262_144])
+def test_any_length(length):
+    dtype = torch.float16 if length % 1000 < 100 else BF16
+    check_both(3 * randn(37, length, dtype=dtype), randn(length, dtype=dtype))
+
+
+VIEWS = {
+    "vector": lambda x: x[0, 0],
+    "batch": lambda x: x,
+    "heads": lambda x: x.transpose(0, 1),
+    "offset": lambda x: x[..., 1:],
+    "columns": lambda x: x[0].T,
+    "empty": lambda x: x[:, :0],
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_any_strides(view):
+    x = view(randn(3, 50, 264))
+    check_both(x, randn(x.shape[-1]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("length", [256, 131_072])
+def test_softmax_of_large_values_and_minus_infinity(length):
+    x = randn(6, length)
+    x[0] *= 1e38
+    x[0].clamp_(-3e38, 3e38)
+    x[1, :-1] = x[2] = x[3, ::2] = -torch.inf
+    x[4] = torch.finfo(BF16).min
+    assert_as_accurate(ops.softmax, lambda x: x.softmax(-1), x)
+
+
+@pytest.mark.gpu
+def test_under_torch_compile():
+    def model(x, weight):
+        return ops.softmax(ops.rms_norm(x, weight, 1e-5))
+
+    inputs = randn(2, 9, 256), randn(256)
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert torch.equal(compiled(*inputs), model(*inputs))
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
+def test_the_longest_rows_compile_without_spills(arch):
+    x = torch.empty(8, 8, dtype=BF16, device="meta")
+    for launcher, arguments in (rows.softmax, (x, x)), (rows.rms_norm, (x, x[0], x, 1.0)):
+        variant = runtime.function(launcher).variant(*arguments, rows.Spread(512, 8, blocks=8))
+        assert debug.report(*variant.specimen, arch=arch).spill_bytes == 0
+
+
+X = torch.zeros(4, 8, dtype=BF16)
+
+
+@pytest.mark.parametrize(
+    ("message", "x", "weight"),
+    [
+        ("must be one of bfloat16, float16", X.float(), X[0]),
+        ("a last axis of at most 262144", X[:, :1].expand(4, 2**18 + 1), X[0]),
+        ("an element for each of the 8 columns", X, X[0, :4]),
+        ("no backward, but `weight`", X, X[0].clone().requires_grad_()),
+        ("`x` is on cpu", X, X[0]),
+    ],
+)
+def test_other_inputs_are_refused(message, x, weight):
+    with refused(message):
+        ops.rms_norm(x, weight)

@@ -1,4 +1,7 @@
+import sys
+
 import pytest
+from cutlass import cute
 from hypothesis import HealthCheck, Phase, settings
 
 # Every example compiles a kernel, so there are few, and the same ones each time.
@@ -26,3 +29,16 @@ def temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def vectors_refuse_slices(monkeypatch):
+    """They do once QuACK is imported, and tilekit must work beside it."""
+    index = cute.TensorSSA.__getitem__
+
+    def without_slices(vector, where, **options):
+        caller = sys._getframe(1).f_globals["__name__"]
+        assert not (isinstance(where, slice) and caller.startswith("tilekit.")), "Use numeric.part."
+        return index(vector, where, **options)
+
+    monkeypatch.setattr(cute.TensorSSA, "__getitem__", without_slices)

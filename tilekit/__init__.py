@@ -3,7 +3,7 @@
 from tilekit import clock, cluster, ldst, mma, tma, warp
 from tilekit.errors import KernelFault, UsageError
 from tilekit.fragment import Fragment, maximum, minimum, where
-from tilekit.numeric import bitcast, convert, gelu, packed, relu, silu, vector
+from tilekit.numeric import bitcast, convert, gelu, packed, part, relu, silu, vector
 from tilekit.profiling import region
 from tilekit.roles import Role
 from tilekit.schedule import ClusterSum, StreamK, TileOrder
@@ -58,6 +58,7 @@ __all__ = [
     "mma",
     "multiprocessors",
     "packed",
+    "part",
     "reduce",
     "region",
     "relu",

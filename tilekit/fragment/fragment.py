@@ -1,6 +1,5 @@
 """A tile held in the registers of a role, in the layout that the MMAs produce."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,15 +7,14 @@ from typing import Any
 import cutlass
 from cutlass import AddressSpace, Constexpr, Int32, Numeric, cute
 
-from tilekit import analysis, ldst, numeric, warp
+from tilekit import analysis, numeric, warp
 from tilekit.errors import require, require_one_of
 from tilekit.fragment import layout
 from tilekit.fragment.arithmetic import Arithmetic
 from tilekit.fragment.layout import BAND
 from tilekit.fragment.memory import read_global, write_global, write_shared
+from tilekit.fragment.reduction import reduce_along
 from tilekit.roles import Role
-from tilekit.sync.barriers import barrier
-from tilekit.tile import Tile
 from tilekit.warp.exchange import Combine, combiner
 
 
@@ -92,15 +90,15 @@ class Fragment(Arithmetic):
         """The part of that shape from (top, left) on. A single row or column repeats."""
         if shape == self.shape:
             return self
-        held = dict(zip(self._places, self.values.to_elements(), strict=True))
+        held = self._held()
         rows, columns = (side > 1 for side in self.shape)
         wanted = layout.places(shape, self.role)
         values = [held[(top + row) * rows, (left + column) * columns] for row, column in wanted]
         return replace(self, values=numeric.vector(values), shape=shape)
 
-    @property
-    def _places(self) -> list[tuple[int, int]]:
-        return layout.places(self.shape, self.role)
+    def _held(self) -> dict[tuple[int, int], Numeric]:
+        places = layout.places(self.shape, self.role)
+        return dict(zip(places, self.values.to_elements(), strict=True))
 
     def __getitem__(self, slices: tuple[slice, slice]) -> "Fragment":
         """Constant ranges of rows and columns: whole bands of every warp, and multiples of 8."""
@@ -139,15 +137,7 @@ class Fragment(Arithmetic):
         if self.shape[axis] == 1:
             return self
         combine = combiner("Fragment.reduce", op, self.dtype)
-        totals: dict[int, Any] = {}
-        for place, value in zip(self._places, self.values.to_elements(), strict=True):
-            kept = place[1 - axis]
-            totals[kept] = combine(totals[kept], value) if kept in totals else value
-        values = list(totals.values())
-        for lanes in (1, 2) if axis else (4, 8, 16):
-            values = [combine(value, warp.shuffle_xor(value, lanes)) for value in values]
-        if axis == 0 and self.role.warps > 1:
-            values = _across_warps(values, combine, self.role)
+        values = reduce_along(axis, self._held(), combine, self.role)
         shape = (self.shape[0], 1) if axis else (1, self.shape[1])
         return replace(self, values=numeric.vector(values), shape=shape)
 
@@ -167,7 +157,7 @@ class Fragment(Arithmetic):
     def piece(self, band: int, column: int, width: int) -> cute.TensorSSA:
         """This thread's values in `width` columns of one of its warp's bands."""
         first = (band * self.shape[1] + column) // 2
-        return self.values[first : first + width // 2]
+        return numeric.part(self.values, first, width // 2)
 
     def first_row(self, band: Any) -> Int32:
         """Where one of this warp's bands starts."""
@@ -222,22 +212,3 @@ class Fragment(Arithmetic):
             f"{call}: expected a matrix and an index for each axis, not {tensor} and {index}.",
         )
         return *index[:-2], index[-2] * self.shape[0], index[-1] * self.shape[1]
-
-
-def _across_warps(values: list[Any], combine: Callable[[Any, Any], Any], role: Role) -> list[Any]:
-    """Combine each value with those of the role's other warps that have the same lane % 4."""
-    dtype, quad = values[0].dtype, warp.lane() & 3
-    shared = Tile(dtype, (role.copies, role.warps, len(values), 4), swizzle=0).allocate()
-    for i, value in enumerate(values):
-        at = role.copy(), role.warp(), i, quad
-        ldst.SharedStore(dtype.width)(shared, value, warp.lane() < 4, index=at)
-    barrier(role)
-    load = functools.partial(ldst.SharedLoad(dtype.width), shared)
-    totals = [
-        functools.reduce(
-            combine, (load(index=(role.copy(), w, i, quad)) for w in range(role.warps))
-        )
-        for i in range(len(values))
-    ]
-    barrier(role)
-    return totals

@@ -14,7 +14,7 @@ from tilekit.tile import offsets, require_shared
 def _pairs(values: cute.TensorSSA) -> Iterator[tuple[int, int, cute.TensorSSA]]:
     """Each two neighbours of a band: their row and column, less the lane's own, and the two."""
     for i in range(cute.size(values.shape) // 2):
-        yield 8 * (i % 2), 8 * (i // 2), values[2 * i : 2 * i + 2]
+        yield 8 * (i % 2), 8 * (i // 2), numeric.part(values, 2 * i, 2)
 
 
 def _lane_origin(row: Any, column: Any) -> tuple[Int32, Int32]:
@@ -35,7 +35,7 @@ def write_shared(values: cute.TensorSSA, tile: cute.Tensor, row: Any, column: An
                 index = (row + 8 * half + (lane & 7), block)
             else:
                 index = (row // 8 + half, 8 * block + (lane & 7))
-            part = values[first : min(first + 8, count)]
+            part = numeric.part(values, first, min(8, count - first))
             ldst.stmatrix(tile, part, index=index, transpose=axis == 0)
         return
     row, column = _lane_origin(row, column)
@@ -91,7 +91,7 @@ def write_global(values: cute.TensorSSA, tensor: cute.Tensor, corner: tuple[Any,
     """Write one band, with its first element at `corner`, and drop what lies outside."""
     places = _places("Fragment.store", tensor, corner, 2 * cute.size(values.shape))
     for i, (pointer, inside, count) in enumerate(places):
-        part = values[i * count : (i + 1) * count]
+        part = numeric.part(values, i * count, count)
         ldst.GlobalStore(count * values.dtype.width)(pointer, part, inside)
 
 

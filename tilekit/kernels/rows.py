@@ -77,7 +77,7 @@ class Row:
         unit, values = self.spread.unit, values.to(tensor.element_type)
         store = ldst.GlobalStore(unit * values.dtype.width)
         for i, (pointer, inside) in enumerate(self._vectors(tensor)):
-            store(pointer, values[i * unit : (i + 1) * unit], inside)
+            store(pointer, tk.part(values, i * unit, unit), inside)
 
     def reduce(self, value: Any, op: Callable[[Any, Any], Any]) -> Any:
         if self.spread.threads <= 32:

@@ -83,11 +83,11 @@ class TileCopy:
         )
         values = numeric.convert(values, self.tile.dtype)
         for n, vector in enumerate(vectors):
-            part = values[n * count : (n + 1) * count]
+            part = numeric.part(values, n * count, count)
             kind(self.bits)(vector.pointer, part, self._has(vector, count - 1))
             if self._may_straddle(tensor):
                 for i, there in self._stragglers(vector):
-                    kind(self.tile.dtype.width)(vector.pointer + i, part[i : i + 1], there)
+                    kind(self.tile.dtype.width)(vector.pointer + i, numeric.part(part, i, 1), there)
 
     def load_async(self, tensor: cute.Tensor, index: Any, buffer: cute.Tensor) -> None:
         """Start copying a tile of a global tensor to shared memory with cp.async.

@@ -2,7 +2,7 @@
 
 from tilekit.numeric import packed
 from tilekit.numeric.activations import gelu, relu, silu
-from tilekit.numeric.bits import bit_size, bitcast, elements, map_words, registers, vector
+from tilekit.numeric.bits import bit_size, bitcast, elements, map_words, part, registers, vector
 from tilekit.numeric.conversion import convert
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "gelu",
     "map_words",
     "packed",
+    "part",
     "registers",
     "relu",
     "silu",

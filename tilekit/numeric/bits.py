@@ -59,6 +59,12 @@ def elements(value: Any) -> list[Numeric]:
     return [value] if isinstance(value, Numeric) else list(value.to_elements())
 
 
+def part(values: cute.TensorSSA, first: int, count: int) -> cute.TensorSSA:
+    """`values[first : first + count]`, which raises in any process that has imported QuACK."""
+    sliced = cutlass.Vector.__getitem__(values, slice(first, first + count))
+    return cute.TensorSSA(sliced, (count,), values.dtype)
+
+
 def shaped_like(value: Any, scalars: Sequence[Numeric]) -> Any:
     """The first of `scalars`, as many as `value` has, in its form."""
     if isinstance(value, Numeric):

@@ -7,7 +7,7 @@ from typing import Any
 import cutlass
 from cutlass import Constexpr, Float32, Int32, Numeric, cute, select_
 
-from tilekit import cluster, ldst, ptx, trace, warp
+from tilekit import cluster, ldst, numeric, ptx, trace, warp
 from tilekit.errors import require
 from tilekit.fragment.fragment import Fragment
 from tilekit.roles import Role
@@ -109,5 +109,5 @@ class ClusterSum:
         z, thread = cluster.depth_rank(), self.role.all_copies.thread()
         sender = Int32(select_(z > owner, z - 1, z))
         for i in range(cute.size(values.shape) // _VECTOR):
-            vector = values[i * _VECTOR : (i + 1) * _VECTOR]
+            vector = numeric.part(values, i * _VECTOR, _VECTOR)
             full.send(self.inbox, vector, index=(sender, i, thread), peer=self._rank(owner))

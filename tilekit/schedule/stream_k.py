@@ -7,7 +7,7 @@ from typing import Any
 import cutlass
 from cutlass import Boolean, Constexpr, Int32, Int64, Uint32, cute, select_
 
-from tilekit import _dsl, cluster, ldst, trace, warp
+from tilekit import _dsl, cluster, ldst, numeric, trace, warp
 from tilekit.errors import require, require_before_launch
 from tilekit.fragment.fragment import Fragment
 from tilekit.schedule.order import Steps, TileOrder, ceil_div
@@ -159,7 +159,7 @@ class StreamK(TileOrder):
 
     def _publish(self, fragment: Fragment) -> None:
         for i, pointer in enumerate(self._vectors(fragment, self._first_turn())):
-            ldst.stg128(pointer, fragment.values[i * _VECTOR : (i + 1) * _VECTOR], cache="cg")
+            ldst.stg128(pointer, numeric.part(fragment.values, i * _VECTOR, _VECTOR), cache="cg")
         warp.sync()
         flag = self._flag(fragment, self._first_turn())
         ldst.stg64(flag, Int64(_READY), warp.lane() == 0, order="release")

@@ -61,7 +61,8 @@ def elements(value: Any) -> list[Numeric]:
 
 def part(values: cute.TensorSSA, first: int, count: int) -> cute.TensorSSA:
     """`values[first : first + count]`, which raises in any process that has imported QuACK."""
-    sliced = cutlass.Vector.__getitem__(values, slice(first, first + count))
+    flat = values.reshape((cute.size(values.shape),))
+    sliced = cutlass.Vector.__getitem__(flat, slice(first, first + count))
     return cute.TensorSSA(sliced, (count,), values.dtype)
 
 

@@ -1,4 +1,4 @@
-"""`matmul` and `scaled_matmul`: their rules, and their paths through torch."""
+"""`matmul`, and its paths through torch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,27 +50,6 @@ def matmul(
     return _fused(a, b, out, bias, epilogue, out_dtype, *epilogue_args)
 
 
-def scaled_matmul(
-    a: Tensor,
-    b: Tensor,
-    scale_a: Tensor,
-    scale_b: Tensor,
-    *,
-    out_dtype: torch.dtype,
-    fast_accum: bool = False,
-) -> Tensor:
-    """`(a * scale_a) @ (b * scale_b)` for 8-bit floats, with the shapes of `torch.matmul`.
-
-    The scales are float32: one for a tensor, or of shape (M, 1) for `a` and (1, N) for `b`. An
-    operand whose K is not contiguous is copied first. There is no backward.
-
-    Args:
-        fast_accum: On Hopper, leave the whole sum to the tensor cores, which keep about 14 bits of
-            it. By default each 128 products are added to an fp32 sum.
-    """
-    return _scaled(a, b, scale_a, scale_b, out_dtype, fast_accum)
-
-
 def specimen(
     dtype: torch.dtype = torch.bfloat16,
     a_axis: int = 1,
@@ -87,7 +66,7 @@ def specimen(
     return gemms.plain.variant(a, b, c, config).specimen
 
 
-def _launcher(
+def launcher(
     call: str,
     inputs: dict[str, Tensor],
     out: Tensor | None,
@@ -148,7 +127,7 @@ def _plan_matmul(
         epilogues.check(epilogue, len(operands) - biased)
     to_float = result.dtype.is_floating_point and not a.is_floating_point()
     finish = Finish(biased=biased, function=epilogue, to_float=to_float)
-    return _launcher("matmul", {"a": a, "b": b, **operands}, out, result, finish)
+    return launcher("matmul", {"a": a, "b": b, **operands}, out, result, finish)
 
 
 def _plan_plain(a: Tensor, b: Tensor, out: Tensor | None) -> Callable[..., Tensor]:
@@ -203,36 +182,6 @@ def _matmul_into(
     _fused(a, b, out, bias, epilogues.named(epilogue), None, x1, x2, x3, x4)
 
 
-def _plan_scaled(
-    a: Tensor,
-    b: Tensor,
-    scale_a: Tensor,
-    scale_b: Tensor,
-    out_dtype: Constexpr[Any],
-    fast_accum: Constexpr[bool],
-    out: Tensor | None = None,
-) -> Callable[..., Tensor]:
-    result = rules.of_scaled_matmul(a, b, scale_a, scale_b, out_dtype)
-    inputs = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b}
-    launch = _launcher("scaled_matmul", inputs, out, result, Finish(scaled=True), not fast_accum)
-    return lambda a, b, scale_a, scale_b, out: launch(a, b, out, scale_a, scale_b)
-
-
-def _trace_scaled(out_dtype: torch.dtype, fast_accum: bool, out: None, **inputs: Tensor) -> Tensor:
-    shape, dtype = rules.of_scaled_matmul(**inputs, out_dtype=out_dtype)
-    result = inputs["a"].new_empty(shape, dtype=dtype)
-    _scaled_op(*inputs.values(), result, fast_accum)
-    return result
-
-
-def _scaled_into(
-    a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, out: Tensor, fast_accum: bool
-) -> None:
-    _scaled(a, b, scale_a, scale_b, out.dtype, fast_accum, out)
-
-
 _plain = runtime.planned(_plan_plain, traced=_trace_matmul)
 _fused = runtime.planned(_plan_fused, traced=_trace_matmul)
-_scaled = runtime.planned(_plan_scaled, traced=_trace_scaled)
 _matmul_op = runtime.custom_op("tilekit::matmul", _matmul_into, mutates=["out"])
-_scaled_op = runtime.custom_op("tilekit::scaled_matmul", _scaled_into, mutates=["out"])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import matching, opcodes
 from tilekit import debug, profiling
+from tilekit.kernels.tiling import Config
 from tilekit.ops import products
 
 
@@ -22,6 +23,9 @@ def test_every_wait_of_the_gemm_is_bounded_when_on_and_none_when_off(arch, monke
     assert "bra wait" not in report.ptx
     assert matching(opcodes(report.ptx), "trap")
     assert report.notices == ()
+    if arch == "sm_90a":  # A backlog leaves the checks no registers.
+        report = debug.report(*products.specimen(config=Config(cluster=(2, 1, 1))), arch=arch)
+    assert (report.spill_bytes, report.notices) == (0, ())
 
 
 def test_regions_read_the_clock_only_for_a_timeline(monkeypatch):

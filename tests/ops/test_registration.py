@@ -1,0 +1,46 @@
+"""What torch asks of each op besides `matmul`, which has tests of its own for this."""
+
+import pytest
+import torch
+
+from tests.ops.support import BF16, values
+from tilekit import ops
+
+
+def scaled():
+    a, b = (values(32, 64, dtype=torch.float8_e4m3fn, seed=seed) for seed in (0, 1))
+    return a, b.T, *[values(1, dtype=torch.float32) + 4] * 2
+
+
+# Each has a function for its inputs, the public call, and the op's arguments after `out`.
+CASES = {
+    "scaled_matmul": (scaled, lambda *x: ops.scaled_matmul(*x, out_dtype=BF16), (False,)),
+    "softmax": (lambda: (values(9, 256),), ops.softmax, ()),
+    "rms_norm": (lambda: (values(9, 256), values(256)), ops.rms_norm, (1e-6,)),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_opcheck(name):
+    make, function, rest = CASES[name]
+    inputs = make()
+    # The check of the schema compares the inputs with `allclose`, which 8-bit floats lack.
+    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    checks += ["test_schema"] * (name != "scaled_matmul")
+    op, arguments = getattr(torch.ops.tilekit, name), (*inputs, function(*inputs), *rest)
+    assert set(torch.library.opcheck(op, arguments, test_utils=checks).values()) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_a_graph_replays_on_new_data(name):
+    make, function, _ = CASES[name]
+    inputs = make()
+    before = function(*inputs)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = function(*inputs)
+    inputs[0].copy_(values(*inputs[0].shape, dtype=inputs[0].dtype, seed=5))
+    graph.replay()
+    assert torch.equal(result, function(*inputs))
+    assert not torch.equal(result, before)

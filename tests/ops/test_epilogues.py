@@ -4,7 +4,7 @@ from cutlass import cute
 
 import tilekit as tk
 from tests.ops.support import BF16, operand, values
-from tests.support import assert_equal, refused, require_gpu
+from tests.support import assert_equal, program, refused, require_gpu, zeros
 from tilekit import ops
 
 SIZES = [(1500, 2056, 136), (3, 1001, 2048), (130, 71, 64), (40, 24, 0)]
@@ -110,3 +110,13 @@ def test_a_closure_is_refused_where_torch_would_mistake_it_for_another():
     model = torch.compile(lambda f: ops.matmul(X, X, epilogue=f), fullgraph=True, backend="eager")
     with pytest.raises(Exception, match="no captured variables"):
         model(times(2.0))
+
+
+def test_relu_does_not_take_the_bits_of_integers_for_floats():
+    @program()
+    @cute.kernel
+    def kernel(x):
+        x.store(tk.relu(x.load()).to(x.element_type))
+
+    with refused("take Float32 values, not Int32"):
+        kernel.report(zeros(4))

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.ops.support import BF16, values
+from tests.support import refused
 from tilekit import ops
 
 
@@ -44,3 +45,12 @@ def test_a_graph_replays_on_new_data(name):
     graph.replay()
     assert torch.equal(result, function(*inputs))
     assert not torch.equal(result, before)
+
+
+def test_an_op_refuses_an_out_that_it_would_overrun():
+    x, one = torch.zeros(8, 16, dtype=BF16), torch.ones(1)
+    a = x.to(torch.float8_e4m3fn)
+    with refused(r"`out` has shape \(4, 16\), but the result has \(8, 16\)"):
+        torch.ops.tilekit.softmax(x, x[:4].clone())
+    with refused(r"`out` has shape \(8, 16\), but the product has \(8, 8\)"):
+        torch.ops.tilekit.scaled_matmul(a, a.T, one, one, x, False)

@@ -5,10 +5,15 @@ import math
 from cutlass import Float32, cute
 
 from tilekit import ptx
+from tilekit.errors import require
 from tilekit.numeric.bits import elements, shaped_like
 
 
 def _each(opcode: str, x: cute.TensorSSA, *others: str) -> cute.TensorSSA:
+    require(
+        x.dtype is Float32,
+        f"relu, gelu and silu take Float32 values, not {x.dtype.__name__}. Convert them first.",
+    )
     return shaped_like(x, [ptx.emit(opcode, Float32, v, *others, pure=True) for v in elements(x)])
 
 

@@ -107,7 +107,7 @@ def _packed(
 def default_config(arch: str, itemsize: int = 2) -> Config:
     """What large products run."""
     if target.WGMMA.present_on(Arch[arch]):
-        return Config(k=LINE // itemsize, overlap="backlog")
+        return Config(k=LINE // itemsize, overlap="backlog" if itemsize == 2 else None)
     if target.UMMA.present_on(Arch[arch]):
         return Config(k=LINE // itemsize, cluster=(2, 1, 1), pair=True)
     raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")

@@ -71,10 +71,12 @@ def _plan(
 ) -> Callable[..., Tensor]:
     """A function of the tensors `named`, then `out` or None, then the scalars."""
     _check(call, **named)
+    x, *weights = named.values()
+    if out is not None:
+        rules.require_out(call, out, tuple(x.shape), [x.dtype], of="result")
     rules.require_memory(call, named)
     refuse_gradients(call, named)
     target_of(call, named)
-    x, *weights = named.values()
     y = x.new_empty(x.shape) if out is None else out
     if x.numel() > views.MAX_SIZE * x.shape[-1]:
         raise UsageError(f"{call}: `x` has more than {views.MAX_SIZE} rows. Split it.")

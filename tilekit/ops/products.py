@@ -61,7 +61,7 @@ def specimen(
     """The launcher and the stand-in arguments of a large `matmul`: by default, of `x @ w.T`."""
     square = torch.empty(16, 16, dtype=dtype, device="meta")
     a, b = (square if axis else square.T for axis in (a_axis, b_axis))
-    c = square.bfloat16()[:, 1 - aligned_output :]
+    c = square.to(dtype if dtype.is_floating_point else torch.int32)[:, 1 - aligned_output :]
     config = config or gemms.default_config(arch, dtype.itemsize)
     return gemms.plain.variant(a, b, c, config).specimen
 

@@ -30,6 +30,21 @@ def require_tensor(call: str, name: str, tensor: Any, dtypes: Collection[torch.d
     require_dtype(call, name, tensor.dtype, dtypes)
 
 
+def require_out(
+    call: str,
+    out: torch.Tensor,
+    shape: tuple[int, ...],
+    dtypes: Collection[torch.dtype],
+    of: str = "product",
+) -> None:
+    require_tensor(call, "out", out, dtypes)
+    if out.shape != shape:
+        raise UsageError(
+            f"{call}: `out` has shape {tuple(out.shape)}, but the {of} has {shape}. "
+            "Pass an `out` of that shape, or none."
+        )
+
+
 def _require_broadcast(call: str, name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
     pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
     if tensor.dim() > len(shape) or any(size != 1 and size != full for size, full in pairs):
@@ -87,12 +102,7 @@ def of_matmul(
     dtypes = FLOATS if a.is_floating_point() else (torch.int32, *FLOATS)
     dtype = out_dtype or (a.dtype if a.is_floating_point() else torch.int32)
     if out is not None:
-        require_tensor(call, "out", out, dtypes if out_dtype is None else [out_dtype])
-        if out.shape != shape:
-            raise UsageError(
-                f"{call}: `out` has shape {tuple(out.shape)}, but the product has {shape}. "
-                "Pass an `out` of that shape, or none."
-            )
+        require_out(call, out, shape, dtypes if out_dtype is None else [out_dtype])
         dtype = out.dtype
     require_dtype(call, "out_dtype", dtype, dtypes)
     for name, tensor in operands.items():

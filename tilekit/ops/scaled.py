@@ -45,6 +45,8 @@ def _plan_scaled(
     out: Tensor | None = None,
 ) -> Callable[..., Tensor]:
     result = rules.of_scaled_matmul(a, b, scale_a, scale_b, out_dtype)
+    if out is not None:
+        rules.require_out("scaled_matmul", out, result.shape, [out_dtype])
     inputs = {"a": a, "b": b, "scale_a": scale_a, "scale_b": scale_b}
     launch = launcher("scaled_matmul", inputs, out, result, Finish(scaled=True), not fast_accum)
     return lambda a, b, scale_a, scale_b, out: launch(a, b, out, scale_a, scale_b)

@@ -12,6 +12,8 @@ from tilekit.errors import require
 WARP = 32
 WARPGROUP = 4
 """Warps in a warpgroup."""
+MAX_WARPS = 32
+"""Of a block."""
 REGISTER_FILE = 65536
 """The 32-bit registers of an SM."""
 

@@ -51,18 +51,18 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     sums = config.m * config.n // config.team.math.threads
     # Small tiles wait for memory, so they can afford to be accurate.
     promote = problem.promote or (problem.float8 and config.m * config.n <= 8192)
-    tight = sums > 128 or (promote and (config.overlap == "ping-pong" or config.m == 192))
-    if (promote and (tight or config.n == 224)) or (
-        sums > 160 and (problem.crowded or problem.float8)
-    ):
+    ping_pong, wide = config.overlap == "ping-pong", config.m > 64 and config.n > 128
+    if promote and (sums > 128 or ping_pong or config.m == 192 or config.n == 224):
         return None
-    if not problem.aligned_output and config.n > 128 and config.n % 128 and config.m > 64:
+    if sums > 160 and (problem.crowded or problem.float8):
+        return None
+    if wide and config.n % 128 and not problem.aligned_output:
         return None
     no_room = problem.out_itemsize > 2 or problem.crowded or promote
     no_room = no_room or (config.m == 192 and problem.epilogue > 0)
-    overlap = None if config.overlap == "backlog" and no_room else config.overlap
+    overlap = None if no_room and not ping_pong else config.overlap
     # Trimming costs the largest tile 1%, and its twin that shares A serves ragged sizes.
-    trim = config.m * config.n < 128 * 256 or config.m != 128 or config.cluster == _SHARE_A
+    trim = (config.m, config.n) != (128, 256) or config.cluster == _SHARE_A
     return replace(config, overlap=overlap, promote=promote, trim=trim, blocks=gpu.multiprocessors)
 
 

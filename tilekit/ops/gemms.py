@@ -17,16 +17,15 @@ from tilekit.ops import choices, costs, outputs, views
 from tilekit.ops.costs import LINE
 from tilekit.ops.epilogues import Finish
 from tilekit.runtime.arguments import TensorKind
+from tilekit.runtime.plans import Launch
 from tilekit.schedule import StreamK
+from tilekit.tma.rules import MAX_RANK
 
 MAX_OPERANDS = 5
-_MAX_RANK = 5  # Of a tensor map.
 
 plain = runtime.function(gemm, aligned_ends=["c"])
 fused = runtime.function(fused_gemm, aligned_ends=["c", *(f"x{i}" for i in range(MAX_OPERANDS))])
 _pack = runtime.function(pack)
-
-Launch = Callable[..., None]
 
 
 def bind(tensors: Sequence[torch.Tensor], finish: Finish, promote: bool, arch: str) -> Launch:
@@ -41,7 +40,7 @@ def _bind_matrices(
     matrices: Sequence[torch.Tensor], given: Sequence[torch.Tensor], finish: Finish, *how: Any
 ) -> Launch:
     a, b, c, *operands = matrices
-    if a.dim() > _MAX_RANK:
+    if a.dim() > MAX_RANK:
         slices = zip(*matrices, strict=True)
         launches = [_bind_matrices(each, given, finish, *how) for each in slices]
 

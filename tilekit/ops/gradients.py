@@ -19,6 +19,7 @@ class Product(torch.autograd.Function):
         out_dtype: torch.dtype | None,
     ) -> torch.Tensor:
         ctx.matmul, ctx.bias = matmul, None if bias is None else (bias.shape, bias.dtype)
+        # torch.compile refuses to read strides in a backward.
         ctx.by_columns = [x.dim() > 1 and x.stride(-2) == 1 for x in (a, b)]
         ctx.save_for_backward(a, b)
         return matmul(a, b, bias=bias, out_dtype=out_dtype)

@@ -11,7 +11,7 @@ from tilekit import runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import rows
 from tilekit.ops import outputs, rules, views
-from tilekit.runtime.arguments import TensorKind, refuse_gradients, target_of
+from tilekit.runtime.arguments import TensorKind
 
 Tensor = torch.Tensor
 MAX_LENGTH = 2**18
@@ -74,9 +74,7 @@ def _plan(
     x, *weights = named.values()
     if out is not None:
         rules.require_out(call, out, tuple(x.shape), [x.dtype], of="result")
-    rules.require_memory(call, named)
-    refuse_gradients(call, named)
-    target_of(call, named)
+    rules.admit(call, named)
     y = x.new_empty(x.shape) if out is None else out
     if x.numel() > views.MAX_SIZE * x.shape[-1]:
         raise UsageError(f"{call}: `x` has more than {views.MAX_SIZE} rows. Split it.")

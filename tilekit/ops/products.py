@@ -13,7 +13,7 @@ from tilekit.kernels.tiling import Config
 from tilekit.ops import epilogues, gemms, outputs, rules
 from tilekit.ops.epilogues import Finish
 from tilekit.ops.gradients import Product
-from tilekit.runtime.arguments import refuse_gradients, target_of, tensors_in
+from tilekit.runtime.arguments import tensors_in
 
 Tensor = torch.Tensor
 _MAX_ARGS = gemms.MAX_OPERANDS - 1
@@ -75,10 +75,8 @@ def launcher(
     promote: bool = False,
 ) -> Callable[..., Tensor]:
     """A function of `a`, `b`, `out` and the other `inputs`."""
-    named = tensors_in({**inputs, "out": out})
-    rules.require_memory(call, named)
-    refuse_gradients(call, named)
-    arch, (a, b, *operands), (shape, dtype) = target_of(call, named), inputs.values(), result
+    arch = rules.admit(call, tensors_in({**inputs, "out": out}))
+    (a, b, *operands), (shape, dtype) = inputs.values(), result
     c = a.new_empty(shape, dtype=dtype) if out is None else out
     launch = gemms.bind([a, b, c, *operands], finish, promote, arch)
     if a.dtype == torch.float32:

@@ -7,6 +7,7 @@ import torch
 
 from tilekit.errors import UsageError
 from tilekit.ops.views import MAX_SIZE
+from tilekit.runtime.arguments import refuse_gradients, target_of
 
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 _FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -74,13 +75,15 @@ def _product_shape(call: str, a: torch.Tensor, b: torch.Tensor) -> tuple[int, ..
     return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.dim() > 1 else ()))
 
 
-def require_memory(call: str, inputs: Mapping[str, torch.Tensor]) -> None:
-    """The rules that torch.compile leaves to the call itself."""
+def admit(call: str, inputs: Mapping[str, torch.Tensor]) -> str:
+    """Check the rules that torch.compile leaves to the call itself, and name the GPU's target."""
     for name, tensor in inputs.items():
         if tensor.layout != torch.strided:
             raise UsageError(f"{call}: `{name}` is {tensor.layout}. Pass its `.to_dense()`.")
         if max(tensor.shape, default=0) > MAX_SIZE:
             raise UsageError(f"{call}: `{name}` has an axis of more than {MAX_SIZE} elements.")
+    refuse_gradients(call, inputs)
+    return target_of(call, inputs)
 
 
 def of_matmul(

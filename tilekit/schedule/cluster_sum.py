@@ -7,10 +7,11 @@ from typing import Any
 import cutlass
 from cutlass import Constexpr, Float32, Int32, Numeric, cute, select_
 
-from tilekit import cluster, ldst, numeric, ptx, trace, warp
+from tilekit import cluster, ldst, numeric, trace, warp
 from tilekit.errors import require
 from tilekit.fragment.fragment import Fragment
 from tilekit.roles import Role
+from tilekit.sync import fence
 from tilekit.sync.mbarrier import Mbarrier, allocate_at_entry
 from tilekit.target import WARP
 from tilekit.tile import Tile
@@ -97,7 +98,7 @@ class ClusterSum:
                 arrived = ldst.lds128(self.inbox, index=(sender, i, everyone.thread()))
                 part.store(part.load() + arrived)
         warp.sync()
-        ptx.emit("fence.release.sync_restrict::shared::cta.cluster")
+        fence.release_shared()
         lane = warp.lane()
         empty.arrive((lane < self.parts) & (lane != z), peer=self._rank(lane), relaxed=True)
         return replace(shares[0], values=total.load()), (*index[:-1], index[-1] * self.parts + z)

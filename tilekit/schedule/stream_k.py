@@ -12,11 +12,10 @@ from tilekit.errors import require, require_before_launch
 from tilekit.fragment.fragment import Fragment
 from tilekit.schedule.order import Steps, TileOrder, ceil_div
 from tilekit.sync.polling import wait_until
-from tilekit.target import WARP
+from tilekit.target import MAX_WARPS, WARP
 
 _VECTOR = 4
 _FLAG_WORDS = 32  # A flag has a cache line to itself.
-_MAX_WARPS = 32
 
 _READY = 0x7FA7_91C3_FFB5_2E69
 """What a flag holds from when its sums are written until they are read. The workspace needs no
@@ -71,7 +70,7 @@ class StreamK(TileOrder):
     @staticmethod
     def workspace_size(shape: tuple[int, int], blocks: Any) -> Any:
         """The 32-bit elements that `blocks` blocks need to combine fragments of `shape`."""
-        return blocks * (math.prod(shape) + _MAX_WARPS * _FLAG_WORDS)
+        return blocks * (math.prod(shape) + MAX_WARPS * _FLAG_WORDS)
 
     def _deal(self, turns: Int32, resident: Int32) -> None:
         whole = turns // resident * resident

@@ -28,6 +28,16 @@ def async_proxy(space: Literal["shared", "cluster", "global", "all"] = "shared")
     ptx.emit(ptx.opcode("fence.proxy.async", spaces[space]))
 
 
+def release_shared() -> None:
+    """Order this thread's accesses to its block's shared memory before a relaxed arrival at a peer.
+
+    A full release would also wait for its global stores. PTX: `fence.release.sync_restrict`.
+    """
+    trace.require_kernel("fence.release_shared")
+    target.SM_90.require("fence.release_shared")
+    ptx.emit("fence.release.sync_restrict::shared::cta.cluster")
+
+
 def mbarrier_init() -> None:
     """Publish this thread's mbarrier initialisations to the cluster. PTX: `fence.mbarrier_init`."""
     trace.require_kernel("fence.mbarrier_init")

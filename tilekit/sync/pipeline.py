@@ -229,9 +229,8 @@ class Pipeline:
         if self.blocks == 1:
             free.arrive(self.released_by_threads or warp.elect("Stage.release"))
             return
-        # A release at cluster scope would also wait for this thread's global stores.
         if after_reads:
-            ptx.emit("fence.release.sync_restrict::shared::cta.cluster")
+            fence.release_shared()
         peer = cluster.depth_rank() * self.blocks + warp.lane()
         free.arrive(warp.lane() < self.blocks, peer=peer, relaxed=True)
 

@@ -16,9 +16,7 @@ from tilekit import _dsl, analysis, profiling, target, trace, warp
 from tilekit.errors import require, require_before_launch, require_constant, require_type
 from tilekit.roles import Role
 from tilekit.sync.registers import registers_at_launch, set_registers
-from tilekit.target import WARP, WARPGROUP
-
-_MAX_WARPS = 32
+from tilekit.target import MAX_WARPS, WARP, WARPGROUP
 
 
 def _round_up(warps: int) -> int:
@@ -46,8 +44,8 @@ class Team:
             end, budget = self._roles[name].warp_range.stop, role.registers
         self._warps = _round_up(end) if any(role.registers for role in roles.values()) else end
         require(
-            self._warps <= _MAX_WARPS,
-            f"Team: these roles take {self._warps} warps, but a block has at most {_MAX_WARPS}.",
+            self._warps <= MAX_WARPS,
+            f"Team: these roles take {self._warps} warps, but a block has at most {MAX_WARPS}.",
         )
 
     def __getattr__(self, name: str) -> Role:

@@ -14,7 +14,7 @@ GRANULE = 16
 """TMA addresses, strides and rows come in multiples of this many bytes."""
 
 _MAX_SIDE = 256
-_MAX_RANK = 5
+MAX_RANK = 5
 
 
 def split_axis(tile: Tile) -> int:
@@ -55,8 +55,8 @@ def check_tensor(call: str, name: str, tensor: Any) -> int:
         f"{call}: expected a cute.Tensor in global memory, not {tensor}.",
     )
     require(
-        cute.rank(tensor) <= _MAX_RANK and cute.depth(tensor.layout) <= 1,
-        f"{call}: {name} has the layout {tensor.layout}, but TMA takes 1 to {_MAX_RANK} plain "
+        cute.rank(tensor) <= MAX_RANK and cute.depth(tensor.layout) <= 1,
+        f"{call}: {name} has the layout {tensor.layout}, but TMA takes 1 to {MAX_RANK} plain "
         "axes. Merge or flatten some.",
     )
     return contiguous_axis(f"{call} of {name}", tensor.layout)

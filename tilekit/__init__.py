@@ -3,10 +3,10 @@
 from tilekit import clock, cluster, ldst, mma, tma, warp
 from tilekit.errors import KernelFault, UsageError
 from tilekit.fragment import Fragment, maximum, minimum, where
-from tilekit.numeric import bitcast, convert, gelu, packed, part, relu, silu, vector
+from tilekit.numeric import bitcast, convert, exp2, gelu, packed, part, relu, silu, vector
 from tilekit.profiling import region
 from tilekit.roles import Role
-from tilekit.schedule import ClusterSum, StreamK, TileOrder
+from tilekit.schedule import ClusterSum, StreamK, TileOrder, TriangleOrder
 from tilekit.sync import (
     Mbarrier,
     NamedBarrier,
@@ -39,6 +39,7 @@ __all__ = [
     "Team",
     "Tile",
     "TileOrder",
+    "TriangleOrder",
     "Turns",
     "UsageError",
     "barrier",
@@ -47,6 +48,7 @@ __all__ = [
     "clock",
     "cluster",
     "convert",
+    "exp2",
     "fence",
     "gelu",
     "grid_barrier",

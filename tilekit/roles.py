@@ -10,7 +10,7 @@ from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, trace, warp
 from tilekit.errors import require, require_constant, require_type
-from tilekit.target import WARP
+from tilekit.target import WARP, WARPGROUP
 
 
 def require_budget(call: str, registers: int) -> None:
@@ -70,6 +70,13 @@ class Role:
     def all_copies(self) -> "Role":
         """The warps of every copy, as one role."""
         return replace(self, warps=len(self.warp_range), copies=1)
+
+    @property
+    def warpgroups(self) -> "Role":
+        """The same warps as copies of one warpgroup, which can then take `Turns`."""
+        warps = len(self.warp_range)
+        require(warps % WARPGROUP == 0, f"Role.warpgroups: {self} is not whole warpgroups.")
+        return replace(self, warps=WARPGROUP, copies=warps // WARPGROUP)
 
     def __str__(self) -> str:
         return f"`{self.name}` (warps {self.first_warp} to {self.warp_range[-1]})"

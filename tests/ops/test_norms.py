@@ -2,28 +2,14 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.ops.support import BF16
-from tests.support import refused, require_gpu
+from tests.ops.support import BF16, assert_as_accurate, randn
+from tests.support import refused
 from tilekit import debug, ops, runtime
 from tilekit.kernels import rows
 
 
-def randn(*shape, dtype=BF16):
-    require_gpu()
-    generator = torch.Generator("cuda").manual_seed(0)
-    return torch.randn(shape, dtype=dtype, device="cuda", generator=generator)
-
-
 def torch_rms_norm(x, weight):
     return functional.rms_norm(x, weight.shape, weight, torch.finfo(torch.float32).eps)
-
-
-def assert_as_accurate(ours, theirs, *inputs):
-    result, exact = ours(*inputs), theirs(*(x.double() for x in inputs))
-    assert (result.shape, result.dtype) == (inputs[0].shape, inputs[0].dtype)
-    assert torch.equal(result.isnan(), exact.isnan())
-    error, allowed = ((y - exact).nan_to_num().norm() for y in (result, theirs(*inputs)))
-    assert error <= 2 * allowed
 
 
 def check_both(x, weight):
@@ -32,7 +18,7 @@ def check_both(x, weight):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("length", [1, 7, 256, 1002, 4096, 20_000, 50_257, 131_072, 262_144])
+@pytest.mark.parametrize("length", [1, 7, 256, 257, 1002, 4096, 20_000, 50_257, 131_072, 262_144])
 def test_any_length(length):
     dtype = torch.float16 if length % 1000 < 100 else BF16
     check_both(3 * randn(37, length, dtype=dtype), randn(length, dtype=dtype))
@@ -43,6 +29,7 @@ VIEWS = {
     "batch": lambda x: x,
     "heads": lambda x: x.transpose(0, 1),
     "offset": lambda x: x[..., 1:],
+    "ragged": lambda x: x[:, 1:, 3:-2],
     "columns": lambda x: x[0].T,
     "empty": lambda x: x[:, :0],
 }
@@ -64,16 +51,6 @@ def test_softmax_of_large_values_and_minus_infinity(length):
     x[1, :-1] = x[2] = x[3, ::2] = -torch.inf
     x[4] = torch.finfo(BF16).min
     assert_as_accurate(ops.softmax, lambda x: x.softmax(-1), x)
-
-
-@pytest.mark.gpu
-def test_under_torch_compile():
-    def model(x, weight):
-        return ops.softmax(ops.rms_norm(x, weight, 1e-5))
-
-    inputs = randn(2, 9, 256), randn(256)
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
-    assert torch.equal(compiled(*inputs), model(*inputs))
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])

@@ -18,6 +18,19 @@ CASES = {
     "scaled_matmul": (scaled, lambda *x: ops.scaled_matmul(*x, out_dtype=BF16), (False,)),
     "softmax": (lambda: (values(9, 256),), ops.softmax, ()),
     "rms_norm": (lambda: (values(9, 256), values(256)), ops.rms_norm, (1e-6,)),
+    "attention": (
+        lambda: [values(1, 2, 70, 64, seed=i) for i in range(3)],
+        ops.attention,
+        (0.125, False),
+    ),
+    "mlp": (lambda: (values(9, 64), values(128, 64), values(64, 128)), ops.mlp, ()),
+    "swiglu": (lambda: (values(9, 64), values(128, 64), values(128, 64, seed=1)), ops.swiglu, ()),
+    "linear_cross_entropy": (
+        lambda: (values(9, 64), values(300, 64), values(9, dtype=torch.int64) + 3),
+        ops.linear_cross_entropy,
+        (-100, "mean"),
+    ),
+    "conv2d": (lambda: (values(2, 64, 9, 9), values(64, 64, 3, 3)), ops.conv2d, (1, 1, 0, 0, 1, 1)),
 }
 
 
@@ -45,6 +58,15 @@ def test_a_graph_replays_on_new_data(name):
     graph.replay()
     assert torch.equal(result, function(*inputs))
     assert not torch.equal(result, before)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_under_torch_compile(name):
+    make, function, _ = CASES[name]
+    inputs = make()
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert torch.equal(compiled(*inputs), function(*inputs))
 
 
 def test_an_op_refuses_an_out_that_it_would_overrun():

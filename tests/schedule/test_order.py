@@ -39,3 +39,28 @@ def test_a_launch_with_another_cluster_is_refused():
     arguments = stand_in(zeros(64, 64)), Int32(0), Int32(0), runtime.current_stream()
     with refused(r"clusters of \(2, 1, 1\), but the launch has \(4, 1, 1\)"):
         runtime.compile(visitor(2, launched_cluster=4), *arguments, arch="sm_90a")
+
+
+@pytest.mark.gpu
+def test_a_triangle_is_dealt_evenly_and_each_tile_once():
+    @cute.kernel
+    def kernel(visits, work, order):
+        for turn in order.mine():
+            batch, head, row, _ = order[turn]
+            cute.arch.atomic_add(visits.iterator + visits.layout((batch, head, row)), 1)
+            work[cute.arch.block_idx()[0]] += row + 1
+
+    @cute.jit
+    def launcher(visits, work, batches, heads, rows, stream):
+        order = tk.TriangleOrder(rows, batch=(batches, heads), blocks=132)
+        kernel(visits, work, order).launch(grid=order.grid, block=1, stream=stream)
+
+    arguments = map(stand_in, (zeros(4, 64, 300), zeros(132), 0, 0, 0))
+    run = runtime.compile(launcher, *arguments, runtime.current_stream(), arch=ARCH)
+    require_gpu()
+    for size in (0, 3, 3), (1, 1, 0), (1, 1, 1), (3, 7, 5), (4, 64, 8), (2, 16, 64), (1, 5, 300):
+        visits, expected, work = zeros(4, 64, 300), zeros(4, 64, 300), zeros(132)
+        run(visits, work, *size)
+        expected[tuple(map(slice, size))] = 1
+        assert_equal(visits, expected)
+        assert work.max() <= max(1.05 * work.float().mean(), size[2])

@@ -41,3 +41,21 @@ def test_only_a_copy_can_skip_a_stage():
 
     with refused("only a role with `copies`"):
         kernel.report()
+
+
+@pytest.mark.gpu
+def test_the_warpgroups_of_a_role_take_turns():
+    @program(block=384)
+    @cute.kernel
+    def kernel(counter, log):
+        groups = tk.Role(12).warpgroups
+        turns = tk.Turns(groups)
+        for _ in range(5):
+            turns.wait()
+            if groups.thread() == 0:
+                log[ldst.atomic.add(counter, 1, index=0)] = groups.copy()
+            tk.barrier(groups)
+            turns.pass_on()
+
+    kernel.run(zeros(1), log := zeros(15))
+    assert_equal(log, torch.arange(15) % 3)

@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import cutlass
 from cutlass import cute
 
 from tilekit import numeric
+from tilekit.warp.exchange import Combine, combiner
 
 Self = TypeVar("Self", bound="Arithmetic")
 
@@ -22,7 +22,7 @@ def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
 
 
 class Arithmetic(abc.ABC):
-    """`==` is left to compare the objects, as the DSL needs. For values, `map` `operator.eq`."""
+    """`==` is left to compare the objects, as the DSL needs. For values there is `equals`."""
 
     @abc.abstractmethod
     def map(self: Self, function: Callable[..., cute.TensorSSA], *others: Any) -> Self: ...
@@ -36,27 +36,29 @@ class Arithmetic(abc.ABC):
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
 
+    equals = _method(operator.eq)
+
     def __neg__(self: Self) -> Self:
         return self.map(operator.neg)
 
 
-def _each(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], cute.TensorSSA]:
+def _each(op: Combine) -> Callable[[Any, Any], cute.TensorSSA]:
     def apply(left: cute.TensorSSA, right: Any) -> cute.TensorSSA:
         lefts = numeric.elements(left)
         rights = right.to_elements() if isinstance(right, cute.TensorSSA) else [right] * len(lefts)
-        return numeric.vector([left.dtype(x) for x in map(function, lefts, rights)])
+        return numeric.vector(list(map(combiner("Fragment", op, left.dtype), lefts, rights)))
 
     return apply
 
 
 def maximum(left: Self, right: Any) -> Self:
     """The larger in each place, of a fragment and of another or a number."""
-    return left.map(_each(cutlass.max), right)
+    return left.map(_each("max"), right)
 
 
 def minimum(left: Self, right: Any) -> Self:
     """The smaller in each place, of a fragment and of another or a number."""
-    return left.map(_each(cutlass.min), right)
+    return left.map(_each("min"), right)
 
 
 def where(mask: Self, chosen: Any, otherwise: Any) -> Self:

@@ -1,20 +1,23 @@
 """A tile held in the registers of a role, in the layout that the MMAs produce."""
 
+import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import cutlass
-from cutlass import AddressSpace, Constexpr, Int32, Numeric, cute
+from cutlass import AddressSpace, Boolean, Constexpr, Int32, Numeric, cute
 
 from tilekit import analysis, numeric, warp
 from tilekit.errors import require, require_one_of
 from tilekit.fragment import layout
 from tilekit.fragment.arithmetic import Arithmetic
 from tilekit.fragment.layout import BAND
-from tilekit.fragment.memory import read_global, write_global, write_shared
+from tilekit.fragment.memory import Band
 from tilekit.fragment.reduction import reduce_along
 from tilekit.roles import Role
+from tilekit.tile import require_shared
 from tilekit.warp.exchange import Combine, combiner
 
 
@@ -46,8 +49,15 @@ class Fragment(Arithmetic):
         return self.shape[0] // (BAND * self.role.warps)
 
     @staticmethod
-    def full(shape: tuple[int, int], value: Any, role: Role | None = None) -> "Fragment":
-        """A fragment with one number everywhere. A Python float is Float32, and an int Int32."""
+    def full(
+        shape: tuple[int, int], value: Any, role: "Role | Fragment | None" = None
+    ) -> "Fragment":
+        """A fragment with one number everywhere. A Python float is Float32, and an int Int32.
+
+        With a fragment as `role`, it is dealt out as that one is.
+        """
+        if isinstance(role, Fragment):
+            return replace(Fragment.full(shape, value, role.role), by_quarters=role.by_quarters)
         role, (rows, columns) = Role.given("Fragment.full", role), shape
         require(
             (rows == 1 or rows % (BAND * role.warps) == 0) and (columns == 1 or columns % 8 == 0),
@@ -81,7 +91,8 @@ class Fragment(Arithmetic):
         ]
         values = function(*spread)
         require(
-            isinstance(values, cute.TensorSSA) and values.shape == spread[0].shape,
+            isinstance(values, cute.TensorSSA)
+            and cute.size(values.shape) == cute.size(spread[0].shape),
             f"Fragment.map: the function must return one value for each it gets, not {values}.",
         )
         return replace(dealt, values=values, shape=(rows, columns))
@@ -150,6 +161,11 @@ class Fragment(Arithmetic):
     def min(self, axis: int) -> "Fragment":
         return self.reduce("min", axis)
 
+    def any(self) -> Boolean:
+        """Whether any truth that this warp holds is true: for skipping work that is rarely due."""
+        require(self.dtype is Boolean, "Fragment.any takes truths, such as a comparison gives.")
+        return warp.ballot(functools.reduce(operator.or_, self.values.to_elements())) != 0
+
     def to(self, dtype: type[Numeric]) -> "Fragment":
         """Convert each element, as `tilekit.convert` does."""
         return replace(self, values=numeric.convert(self.values, dtype))
@@ -165,50 +181,66 @@ class Fragment(Arithmetic):
         return BAND * ((turn & -8) + 2 * (turn & 3) + (turn >> 2 & 1) if self.by_quarters else turn)
 
     @staticmethod
-    def load(tensor: cute.Tensor, index: tuple[Any, ...], *, like: "Fragment") -> "Fragment":
-        """Read tile `index` of a global matrix, dealt out as `like` is. The whole role calls.
+    def load(
+        tensor: cute.Tensor, index: tuple[Any, ...] = (0, 0), *, like: "Fragment | Role"
+    ) -> "Fragment":
+        """Read tile `index` of a matrix in global or shared memory. The whole role calls.
 
-        Outside the matrix it reads zeros. For a row or a column vector, pass its `broadcast`.
+        It has the shape of `like`, which may be a vector, and is dealt out as that is. With a role
+        as `like`, it is a whole shared tile. Outside a global matrix it reads zeros.
         """
-        *batch, top, left = like._corner("Fragment.load", tensor, index)
+        call = "Fragment.load"
+        if isinstance(like, Role):
+            require_shared(call, tensor)
+            like = Fragment.full((cute.size(tensor, [0]), cute.size(tensor, [1])), 0.0, like)
+        bands = like._bands_in(call, tensor, index)
         if analysis.unreachable():
             return like.to(tensor.element_type)
-        repeats = isinstance(tensor.stride[-2], int) and tensor.stride[-2] == 0
-        values: list[Numeric] = []
-        for band in range(1 if repeats else like.bands):
-            values += read_global(tensor, (*batch, top + like.first_row(band), left), like.shape[1])
-        return replace(like, values=numeric.vector(values * (like.bands if repeats else 1)))
+        if isinstance(tensor.stride[-2], int) and tensor.stride[-2] == 0:
+            return replace(like, values=numeric.vector(bands[0].read() * len(bands)))
+        return replace(like, values=numeric.vector([x for band in bands for x in band.read()]))
 
-    def store(self, tensor: cute.Tensor, index: tuple[Any, ...] = (0, 0)) -> None:
+    def store(
+        self,
+        tensor: cute.Tensor,
+        index: tuple[Any, ...] = (0, 0),
+        *,
+        where: "Fragment | None" = None,
+    ) -> None:
         """Write tile `index` of a matrix in global or shared memory. The whole role calls.
 
-        Values are converted to the matrix's type, and those outside a global matrix are dropped.
-        A global tensor may have more axes before the matrix's, each with an index.
+        Values are converted to the matrix's type. Those outside a global matrix are dropped, as are
+        those where the mask `where` is false. A global tensor may have more axes before the
+        matrix's, each with an index.
         """
-        call = "Fragment.store"
-        *batch, top, left = self._corner(call, tensor, index)
+        bands = self._bands_in("Fragment.store", tensor, index)
         if analysis.unreachable():
             return
-        converted, shared = self.to(tensor.element_type), tensor.memspace == AddressSpace.smem
-        for axis, start in enumerate((top, left) if shared else ()):
+        values = numeric.convert(self.values, tensor.element_type)
+        masks = None if where is None else self.map(lambda _, mask: mask, where)
+        require(
+            masks is None or (masks.shape, masks.dtype) == (self.shape, Boolean),
+            f"Fragment.store: `where` must be a mask that broadcasts to {self.shape}.",
+        )
+        count = cute.size(values.shape) // len(bands)
+        for i, band in enumerate(bands):
+            mask = None if masks is None else numeric.part(masks.values, i * count, count)
+            band.write(numeric.part(values, i * count, count), mask)
+
+    def _bands_in(self, call: str, tensor: cute.Tensor, index: tuple[Any, ...]) -> list[Band]:
+        """Where this warp's bands lie in tile `index` of a tensor."""
+        self.role.require_caller(call)
+        require(
+            isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) >= 2,
+            f"{call}: expected a matrix and an index for each axis, not {tensor} and {index}.",
+        )
+        (rows, columns), batch = self.shape, index[:-2]
+        top, left = index[-2] * rows, index[-1] * columns
+        for axis, start in enumerate((top, left) if tensor.memspace == AddressSpace.smem else ()):
             end = self.shape[axis] + (start if isinstance(start, int) else 0)
             require(
                 not batch and end <= cute.size(tensor, [axis]),
                 f"{call}: tile {index} of shape {self.shape} lies outside {tensor.shape}.",
             )
-        for band in range(self.bands):
-            values, row = converted.piece(band, 0, self.shape[1]), top + self.first_row(band)
-            if shared:
-                write_shared(values, tensor, row, left)
-            else:
-                write_global(values, tensor, (*batch, row, left))
-
-    def _corner(self, call: str, tensor: cute.Tensor, index: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The coordinates of a tile's first element."""
-        self.role.require_caller(call)
-        require(1 not in self.shape, f"{call} takes a whole tile, not a vector of {self.shape}.")
-        require(
-            isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) >= 2,
-            f"{call}: expected a matrix and an index for each axis, not {tensor} and {index}.",
-        )
-        return *index[:-2], index[-2] * self.shape[0], index[-1] * self.shape[1]
+        tops = [top + self.first_row(band) for band in range(self.bands)] or [top]
+        return [Band(call, tensor, (*batch, row, left), (min(rows, BAND), columns)) for row in tops]

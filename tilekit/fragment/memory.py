@@ -3,54 +3,21 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from cutlass import Int32, Int64, Numeric, cute, select_
+from cutlass import AddressSpace, Int32, Int64, Numeric, cute, select_
 
 from tilekit import ldst, numeric, target, warp
 from tilekit.errors import require
+from tilekit.fragment import layout
 from tilekit.ldst.address import contiguous_axis
+from tilekit.roles import Role
 from tilekit.tile import offsets, require_shared
 
 
-def _pairs(values: cute.TensorSSA) -> Iterator[tuple[int, int, cute.TensorSSA]]:
-    """Each two neighbours of a band: their row and column, less the lane's own, and the two."""
-    for i in range(cute.size(values.shape) // 2):
-        yield 8 * (i % 2), 8 * (i // 2), numeric.part(values, 2 * i, 2)
-
-
-def _lane_origin(row: Any, column: Any) -> tuple[Int32, Int32]:
-    return row + (warp.lane() >> 2), column + 2 * (warp.lane() & 3)
-
-
-def write_shared(values: cute.TensorSSA, tile: cute.Tensor, row: Any, column: Any) -> None:
-    """Write one band to shared memory, with its first element at (row, column)."""
-    require_shared("Fragment.store", tile)
-    count, lane, width = cute.size(values.shape), warp.lane(), values.dtype.width
-    axis = contiguous_axis("Fragment.store", tile.layout)
-    outer = offsets(tile)[1 - axis]
-    if width == 16 and target.SM_90 and all(offset % 8 == 0 for offset in outer):
-        for first in range(0, count, 8):
-            # Each 8 lanes point at one matrix: the two halves of 8 columns, then of 8 more.
-            half, block = (lane >> 3) & 1, (column + 2 * first) // 8 + (lane >> 4)
-            if axis == 1:
-                index = (row + 8 * half + (lane & 7), block)
-            else:
-                index = (row // 8 + half, 8 * block + (lane & 7))
-            part = numeric.part(values, first, min(8, count - first))
-            ldst.stmatrix(tile, part, index=index, transpose=axis == 0)
-        return
-    row, column = _lane_origin(row, column)
-    for down, right, pair in _pairs(values):
-        if axis == 1 and all(offset % 2 == 0 for offset in outer):
-            ldst.SharedStore(2 * width)(tile, pair, index=(row + down, (column + right) >> 1))
-        else:
-            for i, value in enumerate(pair.to_elements()):
-                ldst.SharedStore(width)(tile, value, index=(row + down, column + right + i))
-
-
 class _Place(NamedTuple):
-    """One access to global memory, for one value or for two neighbours."""
+    """One access, for one value or for two neighbours."""
 
-    pointer: cute.Pointer
+    where: Any
+    index: Any
     inside: Any
     size: int
 
@@ -59,48 +26,109 @@ def _is_constant(stride: Any, value: int) -> bool:
     return isinstance(stride, int) and stride == value
 
 
-def _places(
-    call: str, tensor: cute.Tensor, corner: tuple[Any, ...], width: int
-) -> Iterator[_Place]:
-    """The places of `width` columns, in the values' order. Repeats are the same object."""
-    require(cute.depth(tensor.layout) == 1, f"{call}: {tensor.layout} does not have plain axes.")
-    *batch, row, column = corner
-    (*_, rows, columns), (*steps, pitch, step) = tensor.shape, tensor.stride
-    paired = (
-        _is_constant(step, 1)
-        and all(cute.get_divisibility(n) % 2 == 0 for n in (*steps, pitch, columns))
-        and tensor.iterator.alignment >= 2 * tensor.element_type.width // 8
-    )
-    # A tile lies wholly before the matrix, or not at all.
-    rows = Int32(select_((Int32(row) >= 0) & (Int32(column) >= 0), Int32(rows), Int32(-(2**31))))
-    row, column = _lane_origin(row, column)
-    coordinates = zip((*batch, row, column), tensor.stride, strict=True)
-    origin = tensor.iterator + sum(Int64(at) * stride for at, stride in coordinates)
-    known: dict[tuple[int, int], _Place] = {}
-    for first in range(0, width // 2, 1 + paired):
-        down = 0 if _is_constant(pitch, 0) else 8 * (first // 2 % 2)
-        right = 0 if _is_constant(step, 0) else 8 * (first // 4) + first % 2
-        if (down, right) not in known:
-            inside = (row + down < rows) & (right < columns - column)
-            pointer = origin + (Int64(pitch) * down + Int64(step) * right)
-            known[down, right] = _Place(pointer, inside, 1 + paired)
-        yield known[down, right]
+class Band(NamedTuple):
+    """What one warp holds together: 16 rows of a tile or of a column vector, or a row vector."""
 
+    call: str
+    tensor: cute.Tensor
+    corner: tuple[Any, ...]
+    """The coordinates of its first element."""
+    shape: tuple[int, int]
 
-def write_global(values: cute.TensorSSA, tensor: cute.Tensor, corner: tuple[Any, ...]) -> None:
-    """Write one band, with its first element at `corner`, and drop what lies outside."""
-    places = _places("Fragment.store", tensor, corner, 2 * cute.size(values.shape))
-    for i, (pointer, inside, count) in enumerate(places):
-        part = numeric.part(values, i * count, count)
-        ldst.GlobalStore(count * values.dtype.width)(pointer, part, inside)
+    def read(self) -> list[Numeric]:
+        """This thread's values, with zeros outside a global tensor."""
+        dtype, loaded, values = self.tensor.element_type, {}, []
+        if self._moves_matrices():
+            for _, count, how in self._matrices():
+                values += numeric.elements(ldst.ldmatrix(self.tensor, count // 2, **how))
+            return values
+        load = ldst.SharedLoad if self._shared else ldst.GlobalLoad
+        for place in self._places():
+            if id(place) not in loaded:
+                where, index, inside, size = place
+                value = load(size * dtype.width)(where, inside, index=index, dtype=dtype)
+                loaded[id(place)] = numeric.elements(value)
+            values += loaded[id(place)]
+        return values
 
+    def write(self, values: cute.TensorSSA, mask: cute.TensorSSA | None = None) -> None:
+        """Drop what lies outside a global tensor, and the values for which `mask` is false."""
+        if mask is None and self._moves_matrices() and target.SM_90:
+            for first, count, how in self._matrices():
+                ldst.stmatrix(self.tensor, numeric.part(values, first, count), **how)
+            return
+        store = ldst.SharedStore if self._shared else ldst.GlobalStore
+        # Several lanes hold each value of a vector, and the first of them writes it.
+        copies = 28 * (self.shape[0] == 1) + 3 * (self.shape[1] == 1)
+        for i, (where, index, inside, size) in enumerate(self._places(pairs=mask is None)):
+            inside = inside & (warp.lane() & copies == 0) if copies else inside
+            inside = inside if mask is None else inside & mask[i]
+            part = numeric.part(values, i * size, size)
+            store(size * values.dtype.width)(where, part, inside, index=index)
 
-def read_global(tensor: cute.Tensor, corner: tuple[Any, ...], width: int) -> list[Numeric]:
-    """This thread's values of one band, with zeros outside the tensor."""
-    dtype, loaded, values = tensor.element_type, {}, []
-    for place in _places("Fragment.load", tensor, corner, width):
-        if id(place) not in loaded:
-            load = ldst.GlobalLoad(place.size * dtype.width)
-            loaded[id(place)] = numeric.elements(load(place.pointer, place.inside, dtype=dtype))
-        values += loaded[id(place)]
-    return values
+    @property
+    def _shared(self) -> bool:
+        return bool(self.tensor.memspace == AddressSpace.smem)
+
+    def _lines_start_on(self, elements: int) -> bool:
+        require_shared(self.call, self.tensor)
+        across = offsets(self.tensor)[1 - contiguous_axis(self.call, self.tensor.layout)]
+        return all(offset % elements == 0 for offset in across)
+
+    def _moves_matrices(self) -> bool:
+        halves = self.tensor.element_type.width == 16
+        return self._shared and halves and 1 not in self.shape and self._lines_start_on(8)
+
+    def _matrices(self) -> Iterator[tuple[int, int, dict[str, Any]]]:
+        """For each `ldmatrix` or `stmatrix`: its first value, how many it moves, its options."""
+        (row, column), count, lane = self.corner, self.shape[1] // 2, warp.lane()
+        by_rows = contiguous_axis(self.call, self.tensor.layout) == 1
+        for first in range(0, count, 8):
+            # Each 8 lanes point at one matrix: the two halves of 8 columns, then of 8 more.
+            size, half = min(8, count - first), (lane >> 3) & 1
+            block = (column + 2 * first) // 8 + (lane >> 4 if size == 8 else 0)
+            if by_rows:
+                index = (row + 8 * half + (lane & 7), block)
+            else:
+                index = (row // 8 + half, 8 * block + (lane & 7))
+            yield first, size, {"index": index, "transpose": not by_rows}
+
+    def _places(self, pairs: bool = True) -> Iterator[_Place]:
+        """In the values' order. Repeats are the same object."""
+        *_, row, column = self.corner
+        row = row + (warp.lane() >> 2) if self.shape[0] > 1 else row
+        column = column + 2 * (warp.lane() & 3) if self.shape[1] > 1 else column
+        places = self._shared_places if self._shared else self._global_places
+        return places(row, column, pairs and self.shape[1] > 1)
+
+    def _shared_places(self, row: Any, column: Any, pairs: bool) -> Iterator[_Place]:
+        pairs = self._lines_start_on(2) and pairs
+        pairs = pairs and contiguous_axis(self.call, self.tensor.layout) == 1
+        for down, right in layout.places(self.shape, Role(1))[:: 1 + pairs]:
+            yield _Place(self.tensor, (row + down, (column + right) >> int(pairs)), True, 1 + pairs)
+
+    def _global_places(self, row: Any, column: Any, pairs: bool) -> Iterator[_Place]:
+        tensor, (*batch, top, left) = self.tensor, self.corner
+        require(
+            cute.depth(tensor.layout) == 1,
+            f"{self.call}: {tensor.layout} does not have plain axes.",
+        )
+        (*_, rows, columns), (*steps, pitch, step) = tensor.shape, tensor.stride
+        pairs = (
+            pairs
+            and _is_constant(step, 1)
+            and all(cute.get_divisibility(n) % 2 == 0 for n in (*steps, pitch, columns))
+            and tensor.iterator.alignment >= 2 * tensor.element_type.width // 8
+        )
+        # A tile lies wholly before the matrix, or not at all.
+        rows = Int32(select_((Int32(top) >= 0) & (Int32(left) >= 0), Int32(rows), Int32(-(2**31))))
+        coordinates = zip((*batch, row, column), tensor.stride, strict=True)
+        origin = tensor.iterator + sum(Int64(at) * stride for at, stride in coordinates)
+        known: dict[tuple[int, int], _Place] = {}
+        for down, right in layout.places(self.shape, Role(1))[:: 1 + pairs]:
+            down, right = down * (not _is_constant(pitch, 0)), right * (not _is_constant(step, 0))
+            if (down, right) not in known:
+                inside = (row + down < rows) & (right < columns - column)
+                pointer = origin + (Int64(pitch) * down + Int64(step) * right)
+                known[down, right] = _Place(pointer, None, inside, 1 + pairs)
+            yield known[down, right]

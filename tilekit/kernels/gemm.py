@@ -1,5 +1,6 @@
 """c = epilogue(a @ b): one persistent, warp-specialised main loop, for every shape."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cutlass
@@ -10,10 +11,18 @@ from tilekit import mma, tma
 from tilekit.kernels.output import Epilogue, Output
 from tilekit.kernels.tiling import BAND_ROWS, Config
 
+Boxes = Callable[[Any, Any, tuple[Int32, ...], Int32], tuple[Any, Any]]
+"""From the two maps, a tile's index and a step along K, to the boxes to multiply."""
+
 
 @cute.kernel
 def gemm_kernel(
-    a: tma.Map, b: tma.Map, output: Output, order: tk.TileOrder, config: Constexpr[Config]
+    a: tma.Map,
+    b: Any,
+    output: Output,
+    order: tk.TileOrder,
+    config: Constexpr[Config],
+    boxes: Constexpr[Boxes],
 ) -> None:
     team, shape = config.team, (config.m, config.n)
     dtype = Float32 if const_expr(a.tile.dtype.is_float) else Int32
@@ -30,8 +39,7 @@ def gemm_kernel(
         for turn in order.mine():
             index, steps = order[turn], order.steps(turn)
             for i in cutlass.range(steps.count, unroll=1):
-                k = steps[i]
-                tma.fill(pipe, a[(*index[:-1], k)], b[(*index[:-2], index[-1], k)])
+                tma.fill(pipe, *boxes(a, b, index, steps[i]))
 
     def math() -> None:
         for turn in order.mine():
@@ -65,7 +73,46 @@ def _operand_map(tensor: cute.Tensor, rows: int, config: Config, **sharing: Any)
     return kind(tensor, (*[None] * (cute.rank(tensor) - 2), rows, config.k), **sharing)
 
 
-def _launch(
+def a_map(a: cute.Tensor, config: Config) -> tma.Map:
+    """For `a` of shape (..., M, K)."""
+    return _operand_map(a, config.m, config, **config.sharing_a)
+
+
+def b_map(b: cute.Tensor, config: Config, rows: int | None = None) -> tma.Map:
+    """For `b` of shape (..., N, K)."""
+    return _operand_map(b, rows or config.n, config, **config.sharing_b)
+
+
+def _matrix_boxes(a: tma.Map, b: Any, index: tuple[Int32, ...], k: Int32) -> tuple[Any, Any]:
+    return a[(*index[:-1], k)], b[(*index[:-2], index[-1], k)]
+
+
+def launch(
+    a: tma.Map,
+    b: tma.Map | tma.Stack,
+    output: Output,
+    config: Config,
+    stream: Any,
+    *,
+    counts: tuple[Any, Any, Any] | None = None,
+    boxes: Boxes = _matrix_boxes,
+    batch: tuple[Any, ...] = (),
+    **stream_k: Any,
+) -> None:
+    """Run the main loop. Maps of other than matrices need `boxes`, and the tiles along M, N, K."""
+    order = (tk.StreamK if stream_k else tk.TileOrder)(
+        *(counts or (a.count(-2), b.count(-2), a.count(-1))),
+        batch=batch,
+        cluster=config.cluster,
+        band=BAND_ROWS // config.m,
+        blocks=config.blocks,
+        **stream_k,
+    )
+    kernel = gemm_kernel(a, b, output, order, config, boxes)
+    config.team.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)
+
+
+def _product(
     a: cute.Tensor,
     b: cute.Tensor,
     c: cute.Tensor,
@@ -75,19 +122,14 @@ def _launch(
     epilogue: Epilogue | None = None,
     **stream_k: Any,
 ) -> None:
-    left, right = (tk.transpose(b), a) if config.swap else (a, tk.transpose(b))
-    a_map = _operand_map(left, config.m, config, multicast=(1, config.cluster[1]))
-    b_map = _operand_map(right, config.n, config, multicast=config.cluster[0], pair=config.pair)
-    order = (tk.StreamK if stream_k else tk.TileOrder)(
-        *(a_map.count(-2), b_map.count(-2), a_map.count(-1)),
-        batch=a.shape[:-2],
-        cluster=config.cluster,
-        band=BAND_ROWS // config.m,
-        blocks=config.blocks,
-        **stream_k,
+    b = tk.transpose(b)
+    if config.swap:
+        a, b, c, operands = b, a, tk.transpose(c), tuple(map(tk.transpose, operands))
+    maps, output = (
+        (a_map(a, config), b_map(b, config)),
+        Output.of(c, config.stored, operands, epilogue),
     )
-    kernel = gemm_kernel(a_map, b_map, Output.of(c, operands, epilogue, config), order, config)
-    config.team.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)
+    launch(*maps, output, config, stream, batch=a.shape[:-2], **stream_k)
 
 
 @cute.jit
@@ -95,7 +137,7 @@ def gemm(
     a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: Any, config: Constexpr[Config]
 ) -> None:
     """c = a @ b. All three have the same batch axes, if any, and TMA can read `a` and `b`."""
-    _launch(a, b, c, stream, config)
+    _product(a, b, c, stream, config)
 
 
 @cute.jit
@@ -121,7 +163,7 @@ def fused_gemm(
     """
     operands = tuple(map(tk.broadcast, (x0, x1, x2, x3, x4), repeats))
     if const_expr(workspace is None):
-        _launch(a, b, c, stream, config, operands, epilogue)
+        _product(a, b, c, stream, config, operands, epilogue)
     else:
         options = {"workspace": workspace, "shape": config.stored, "min_steps": min_steps}
-        _launch(a, b, c, stream, config, operands, epilogue, **options)
+        _product(a, b, c, stream, config, operands, epilogue, **options)

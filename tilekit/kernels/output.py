@@ -21,22 +21,30 @@ class Output:
     """Where the sums go, and what happens to them on the way. The launcher makes it."""
 
     c: Any
-    """A map of what one warp sends at a time, or a tensor that has no contiguous axis."""
+    """A map of what one warp sends at a time, or a tensor that is written from registers."""
+    shape: Constexpr[tuple[int, int]]
+    """What a block stores of each tile."""
     operands: tuple[cute.Tensor, ...]
     epilogue: Constexpr[Epilogue | None]
 
-    @staticmethod
+    @classmethod
     def of(
-        c: cute.Tensor, operands: tuple[cute.Tensor, ...], epilogue: Epilogue | None, config: Config
+        cls,
+        c: cute.Tensor,
+        shape: tuple[int, int],
+        operands: tuple[cute.Tensor, ...] = (),
+        epilogue: Epilogue | None = None,
     ) -> "Output":
         """The operands have the shape of `c`."""
-        if config.swap:
-            c, operands = tk.transpose(c), tuple(map(tk.transpose, operands))
-        if not any(isinstance(step, int) and step == 1 for step in c.stride[-2:]):
-            return Output(c, operands, epilogue)
-        kind, nbytes = (tma.Map, 128) if c.iterator.alignment >= 16 else (tma.UnalignedMap, 256)
-        width = math.gcd(config.stored[1], 8 * nbytes // c.element_type.width)
-        return Output(kind(c, (*[None] * (cute.rank(c) - 2), 16, width)), operands, epilogue)
+        if any(isinstance(step, int) and step == 1 for step in c.stride[-2:]):
+            kind, nbytes = (tma.Map, 128) if c.iterator.alignment >= 16 else (tma.UnalignedMap, 256)
+            width = math.gcd(shape[1], 8 * nbytes // c.element_type.width)
+            c = kind(c, (*[None] * (cute.rank(c) - 2), 16, width))
+        return cls(c, shape, operands, epilogue)
+
+    def fold(self, index: tuple[Int32, ...], sums: tk.Fragment) -> tk.Fragment:
+        """From a whole tile of sums to one of `shape`: a subclass's place to combine columns."""
+        return sums
 
     @property
     def piece_bytes(self) -> int:
@@ -48,7 +56,7 @@ class Output:
         if isinstance(self.c, tma.Map):
             outbox = tma.Outbox(self.c, acc.role, stages=stages, per_warp=True)
         if outbox and config.overlap == "backlog":
-            backlog = tma.Backlog(outbox, config.stored)
+            backlog = tma.Backlog(outbox, self.shape)
         if config.cluster[2] > 1:
             peers = tk.ClusterSum(acc.shape, acc.role, dtype=acc.dtype)
         return Writer(self, outbox, backlog, peers)
@@ -85,6 +93,7 @@ class Writer:
 
     def _store(self, index: tuple[Int32, ...], sums: tk.Fragment) -> None:
         with tk.region("epilogue"):
+            sums = self.output.fold(index, sums)
             if self.backlog:
                 self.backlog.put(index, self._apply(index, sums))
             elif not self.outbox:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import cutlass
-from cutlass import Constexpr, Int64, const_expr, cute
+from cutlass import Constexpr, Int32, Int64, const_expr, cute
 
 import tilekit as tk
 from tilekit import ldst, warp
@@ -13,30 +13,42 @@ SIDE = 32
 WARPS = 8
 
 
+def _elements(first: cute.Pointer, step: Any, count: Int32) -> cute.TensorSSA:
+    """A vector of elements `step` apart, with zeros after `count` of them."""
+    dtype, load = first.dtype, ldst.GlobalLoad(first.dtype.width)
+    return tk.vector(
+        [load(first + i * step, count > i, dtype=dtype) for i in range(128 // dtype.width)]
+    )
+
+
 @cute.kernel
 def pack_kernel(
     source: cute.Tensor, packed: cute.Tensor, order: tk.TileOrder, down: Constexpr[bool]
 ) -> None:
-    dtype, (rows, columns) = source.element_type, source.shape[-2:]
-    unit, load = 128 // dtype.width, ldst.GlobalLoad(dtype.width)
+    (rows, columns), step = source.shape[-2:], source.stride[-1]
+    unit, wide = 128 // source.element_type.width, isinstance(step, int) and step == 1
     tk.wait_for_previous_kernel()
     tk.let_next_kernel_start()
     for turn in order.mine():
-        index, vectors = order[turn], []
+        index, loaded = order[turn], []
         for i in cutlass.range_constexpr(SIDE // WARPS):
             along, across = warp.lane(), SIDE // WARPS * warp.index() + i
             row = SIDE * index[-2] + (along if const_expr(down) else across)
             column = SIDE * index[-1] + (across if const_expr(down) else along)
             at = zip((*index[:-2], row, column * unit), source.stride, strict=True)
             first = source.iterator + sum([Int64(x) * step for x, step in at])
-            left = cutlass.select_(row < rows, cutlass.Int32(columns) - column * unit, 0)
-            values = [
-                load(first + j * source.stride[-1], left > j, dtype=dtype) for j in range(unit)
-            ]
+            left = Int32(cutlass.select_(row < rows, Int32(columns) - column * unit, 0))
+            # At a row's ends, an unaligned load would reach outside it.
+            middle = (column > 0) & (left >= 2 * unit)
+            vector = ldst.ldg128_unaligned(first, middle) if wide else _elements(first, step, left)
+            loaded += [(vector, first, left, middle, row, column)]
+        for i in cutlass.range_constexpr(SIDE // WARPS):
+            vector, first, left, middle, row, column = loaded[i]
+            if const_expr(wide):
+                if (left > 0) & ~middle:
+                    vector = _elements(first, step, left)
             inside = (row < rows) & (column * unit < packed.shape[-1])
-            vectors += [(tk.vector(values), inside, (*index[:-2], row, column))]
-        for vector, inside, where in vectors:
-            ldst.stg128(packed, vector, inside, index=where)
+            ldst.stg128(packed, vector, inside, index=(*index[:-2], row, column))
 
 
 @cute.jit

@@ -1,7 +1,7 @@
 """How a GEMM is cut up among blocks and warps."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import tilekit as tk
 
@@ -51,6 +51,15 @@ class Config:
     def stored(self) -> tuple[int, int]:
         """The part of a tile that each block finishes."""
         return self.m, self.n // self.cluster[2]
+
+    @property
+    def sharing_a(self) -> dict[str, Any]:
+        """The options of the map of A that follow from the cluster."""
+        return {"multicast": (1, self.cluster[1])}
+
+    @property
+    def sharing_b(self) -> dict[str, Any]:
+        return {"multicast": self.cluster[0], "pair": self.pair}
 
     def buffers(self, stage_bytes: int, piece_bytes: int) -> tuple[int, int]:
         """The stages of the pipeline, and those of each warp's outbox, which gets what is left."""

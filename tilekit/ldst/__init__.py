@@ -36,6 +36,7 @@ from tilekit.ldst.shared_memory import (
     sts128,
 )
 from tilekit.ldst.tile_copy import TileCopy
+from tilekit.ldst.unaligned import ldg128_unaligned
 
 __all__ = [
     "GlobalLoad",
@@ -52,6 +53,7 @@ __all__ = [
     "ldg32",
     "ldg64",
     "ldg128",
+    "ldg128_unaligned",
     "ldg256",
     "ldmatrix",
     "lds8",

@@ -151,7 +151,11 @@ class Accumulator:
             self.sums.mma(a, b, stages)
 
     def read(self) -> Fragment:
-        """The sums, once the MMAs have finished. The whole role calls."""
+        """The sums, once their MMAs have finished. The whole role calls.
+
+        On Hopper, MMAs that other accumulators started later go on running, if they were started in
+        the same loop body or branch as this call.
+        """
         self.role.require_caller("Accumulator.read")
         if analysis.unreachable():
             count = self.shape[0] * self.shape[1] // self.role.threads
@@ -159,7 +163,7 @@ class Accumulator:
         return self.sums.read()
 
     def wait(self) -> None:
-        """On Hopper: wait for the role's MMAs, and release the stages that they were reading."""
+        """On Hopper: wait as `read` does, and release the stages that the MMAs were reading."""
         self._in_registers("Accumulator.wait").wait()
 
     def write(self, fragment: Fragment) -> None:

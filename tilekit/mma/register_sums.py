@@ -1,8 +1,8 @@
 """An accumulator on Hopper: sums in the registers of the warpgroups that issue WGMMA."""
 
 from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from itertools import count, product, takewhile
+from typing import Any, NamedTuple
 
 from cutlass import Constexpr, Numeric, cute
 
@@ -12,8 +12,20 @@ from tilekit.fragment.fragment import Fragment
 from tilekit.mma import wgmma
 from tilekit.mma.operands import k_steps
 from tilekit.roles import Role
-from tilekit.sync.pipeline import FullStage, Pipeline
+from tilekit.sync.pipeline import FullStage, Pipeline, warps_with_mmas_in_flight
 from tilekit.target import WARPGROUP
+
+
+class _Group(NamedTuple):
+    """The MMAs of one call."""
+
+    accumulator: int
+    block: Any
+    releases: bool
+
+
+def _groups() -> list[_Group]:
+    return trace.once("groups of MMAs", list)
 
 
 @dataclass(frozen=True, init=False)
@@ -26,6 +38,8 @@ class RegisterSums:
     """Whether the registers hold the sums. If not, the sums are zero."""
     shape: Constexpr[tuple[int, int]]
     role: Constexpr[Role]
+    number: Constexpr[int]
+    """Which of the kernel's accumulators it is."""
 
     def __init__(self, shape: tuple[int, int], role: Role, dtype: type[Numeric]) -> None:
         (m, n), rows = shape, wgmma.M * role.warps // WARPGROUP
@@ -36,6 +50,7 @@ class RegisterSums:
         )
         slabs = tuple(cute.make_rmem_tensor(n // 2, dtype) for _ in range(m // rows))
         vars(self).update(slabs=slabs, started=trace.cell(0), shape=shape, role=role)
+        vars(self).update(number=next(trace.once("accumulators", count)))
 
     @property
     def issuer(self) -> Role:
@@ -68,6 +83,7 @@ class RegisterSums:
             for slab, left in zip(self.slabs, a, strict=True):
                 wgmma.issue(slab, left[i], right, accumulate=i > 0 or started)
         wgmma.commit()
+        _groups().append(_Group(self.number, _dsl.current_block(), bool(stages)))
         self.started[0] = 1
         if stages:
             self._release_when_done(stages)
@@ -96,7 +112,8 @@ class RegisterSums:
         for stage in stages:
             stage.hold()
         if any(self._would_stall(pipeline) for pipeline in pipelines.values()):
-            self.wait()
+            wgmma.wait(0, *self.slabs)
+            self._release_held()
 
     def _would_stall(self, pipeline: Pipeline) -> bool:
         """Whether holding a stage could stop a producer that is only a part of this role."""
@@ -111,8 +128,14 @@ class RegisterSums:
             pipeline.release_held()
 
     def wait(self) -> None:
-        wgmma.wait(0, *self.slabs)
-        self._release_held()
+        """MMAs of other accumulators that were surely issued after these ones go on running."""
+        since = takewhile(lambda group: group.accumulator != self.number, reversed(_groups()))
+        later = [group for group in since if group.block == _dsl.current_block()][:7]
+        wgmma.wait(len(later), *self.slabs)
+        if not any(group.releases for group in later):
+            self._release_held()
+        if not all(group.releases for group in later):
+            warps_with_mmas_in_flight().update(self.role.warp_range)
 
     def read(self) -> Fragment:
         self.wait()

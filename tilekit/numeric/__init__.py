@@ -1,7 +1,7 @@
 """Numbers: their bits, their conversions, and packed arithmetic."""
 
 from tilekit.numeric import packed
-from tilekit.numeric.activations import gelu, relu, silu
+from tilekit.numeric.activations import exp2, gelu, relu, silu
 from tilekit.numeric.bits import bit_size, bitcast, elements, map_words, part, registers, vector
 from tilekit.numeric.conversion import convert
 
@@ -10,6 +10,7 @@ __all__ = [
     "bitcast",
     "convert",
     "elements",
+    "exp2",
     "gelu",
     "map_words",
     "packed",

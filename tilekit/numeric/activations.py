@@ -12,9 +12,14 @@ from tilekit.numeric.bits import elements, shaped_like
 def _each(opcode: str, x: cute.TensorSSA, *others: str) -> cute.TensorSSA:
     require(
         x.dtype is Float32,
-        f"relu, gelu and silu take Float32 values, not {x.dtype.__name__}. Convert them first.",
+        f"exp2, relu, gelu and silu take Float32 values, not {x.dtype.__name__}. Convert them.",
     )
     return shaped_like(x, [ptx.emit(opcode, Float32, v, *others, pure=True) for v in elements(x)])
+
+
+def exp2(x: cute.TensorSSA) -> cute.TensorSSA:
+    """2 to the power `x`, to within 2 ulp, and 0 below 2^-126. PTX: `ex2.approx.ftz`."""
+    return _each("ex2.approx.ftz.f32", x)
 
 
 def relu(x: cute.TensorSSA) -> cute.TensorSSA:

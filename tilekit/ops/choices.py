@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy
 
 from tilekit.kernels.tiling import Config
 from tilekit.ops.costs import LINE, Choice, Gpu, Model, Problem, packing_nanoseconds
+
+Filter = Callable[[Config], bool]
 
 _PARTS = (2, 3, 4, 6, 8, 16)
 _SHARE_A, _SHARE_B, _SPLIT = (1, 2, 1), (2, 1, 1), (1, 1, 2)
@@ -66,13 +68,17 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     return replace(config, overlap=overlap, promote=promote, trim=trim, blocks=gpu.multiprocessors)
 
 
-def candidates(problem: Problem, gpu: Gpu) -> list[list[Choice]]:
-    """The choices for a problem of this kind, grouped by the kernel that they run."""
+def candidates(problem: Problem, gpu: Gpu, suits: Filter | None = None) -> list[list[Choice]]:
+    """The choices for a problem of this kind, grouped by the kernel that they run.
+
+    With `suits`, only configurations that pass it, and those without a swap or stream-K.
+    """
     kernels = []
     for tile, stream_k in _tiles(LINE // problem.itemsize):
-        if config := _adapted(tile, problem, gpu):
+        config = _adapted(tile, problem, gpu)
+        if config and (not suits or (suits(config) and not config.swap)):
             kernels.append([Choice(config)])
-            kernels += [[Choice(config, parts) for parts in _PARTS]] * stream_k
+            kernels += [[Choice(config, parts) for parts in _PARTS]] * (stream_k and not suits)
     return kernels
 
 
@@ -86,12 +92,14 @@ def _sized(problem: Problem, size: Any, transposed: bool) -> Problem:
 
 
 @functools.lru_cache(maxsize=1024)
-def _shortlist(problem: Problem, gpu: Gpu, transposed: bool) -> tuple[list[Choice], Model]:
+def _shortlist(
+    problem: Problem, gpu: Gpu, transposed: bool, suits: Filter | None
+) -> tuple[list[Choice], Model]:
     """The choices of the few kernels that together come closest to the best for every M.
 
     With the kernels that pack operands, and that for a single row, they make a dozen at most.
     """
-    kernels = candidates(problem, gpu)
+    kernels = candidates(problem, gpu, suits)
     model = Model([choice for kernel in kernels for choice in kernel])
     times = model.nanoseconds(_sized(problem, _LADDER, transposed), gpu)
     times = numpy.minimum.reduceat(times, numpy.cumsum([0, *map(len, kernels[:-1])]))
@@ -104,9 +112,11 @@ def _shortlist(problem: Problem, gpu: Gpu, transposed: bool) -> tuple[list[Choic
     return choices, Model(choices)
 
 
-def choose(problem: Problem, gpu: Gpu, transposed: bool = False) -> tuple[Choice, tuple[bool, ...]]:
+def choose(
+    problem: Problem, gpu: Gpu, transposed: bool = False, suits: Filter | None = None
+) -> tuple[Choice, tuple[bool, ...]]:
     """The fastest choice, and for each operand whether to copy it into aligned rows first."""
-    choices, model = _shortlist(_sized(problem, 0, transposed), gpu, transposed)
+    choices, model = _shortlist(_sized(problem, 0, transposed), gpu, transposed, suits)
     options = []
     for packs in itertools.product(*([False, True][: 1 + each] for each in problem.misaligned)):
         a, b = (was and not packed for was, packed in zip(problem.misaligned, packs, strict=True))

@@ -3,6 +3,7 @@
 import math
 import types
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,11 +12,11 @@ from cutlass import Arch
 from tilekit import runtime, target
 from tilekit.errors import UsageError
 from tilekit.kernels.gemm import fused_gemm, gemm
-from tilekit.kernels.pack import pack
 from tilekit.kernels.tiling import Config
 from tilekit.ops import choices, costs, outputs, views
 from tilekit.ops.costs import LINE
 from tilekit.ops.epilogues import Finish
+from tilekit.ops.operands import Operand, packed, readable
 from tilekit.runtime.arguments import TensorKind
 from tilekit.runtime.plans import Launch
 from tilekit.schedule import StreamK
@@ -25,7 +26,6 @@ MAX_OPERANDS = 5
 
 plain = runtime.function(gemm, aligned_ends=["c"])
 fused = runtime.function(fused_gemm, aligned_ends=["c", *(f"x{i}" for i in range(MAX_OPERANDS))])
-_pack = runtime.function(pack)
 
 
 def bind(tensors: Sequence[torch.Tensor], finish: Finish, promote: bool, arch: str) -> Launch:
@@ -54,9 +54,9 @@ def _bind_matrices(
     c, operands = _writable(c), [views.repeating(operand) for operand in operands]
     choice, packs = _choose(a, b, c, operands, finish, *how)
     if packs[0]:
-        a, prepare_a = _packed(a, given[0], -1 if a.stride(-1) == 1 else -2)
+        a, prepare_a = packed(a, given[0], -1 if a.stride(-1) == 1 else -2)
     if packs[1]:
-        b, prepare_b = _packed(b, given[1], -1 if b.stride(-1) == 1 else -2)
+        b, prepare_b = packed(b, given[1], -1 if b.stride(-1) == 1 else -2)
     steps = prepare_a, prepare_b, *map(views.like, (c, *operands), given[2:])
     return views.after(steps, bind_choice(a, b, c, operands, finish, choice))
 
@@ -69,38 +69,9 @@ def _writable(c: torch.Tensor) -> torch.Tensor:
     return c
 
 
-def _readable(
-    matrix: torch.Tensor, given: torch.Tensor, k_axis: int
-) -> tuple[torch.Tensor, views.Prepare | None]:
-    """An operand that the tensor cores can read, and how a call gets it: a view, or else a copy."""
-    other = -3 - k_axis
-    axes = (k_axis, other) if matrix.itemsize == 2 else (k_axis,)
-    for axis in axes if matrix.numel() else ():
-        if (view := views.along(matrix, axis, aligned=True)) is not None:
-            return view, views.like(view, given)
-    inner = min(axes, key=matrix.stride) if matrix.numel() else k_axis
-    return _packed(matrix, given, inner)
-
-
-def _packed(
-    matrix: torch.Tensor, given: torch.Tensor, inner: int
-) -> tuple[torch.Tensor, views.Prepare]:
-    """A copy whose rows along `inner` are whole cache lines. An empty row becomes a zero."""
-    rows, unit = matrix.transpose(inner, -1), LINE // matrix.itemsize
-    *outer, length = rows.shape
-    distinct = [size if step else 1 for size, step in zip(outer, rows.stride(), strict=False)]
-    source = rows.as_strided((*distinct, length), rows.stride())
-    padded = matrix.new_empty(*distinct, max(math.ceil(length / unit), 1) * unit)
-    copy = padded[..., : max(length, 1)].expand(*outer, -1).transpose(inner, -1)
-    new, shape, stride = outputs.allocator(padded), copy.shape, copy.stride()
-    down = 0 < source.stride(-2) < source.stride(-1)
-    launch = views.after([views.like(source, given)], _pack.bind(source, padded, down))
-
-    def prepare(tensor: torch.Tensor) -> torch.Tensor:
-        launch(tensor, packed := new())
-        return packed.as_strided(shape, stride)
-
-    return copy, prepare
+def _readable(matrix: torch.Tensor, given: torch.Tensor, k_axis: int) -> Operand:
+    """Tensor cores read only 16-bit values with either axis contiguous."""
+    return readable(matrix, given, (k_axis, -3 - k_axis) if matrix.itemsize == 2 else (k_axis,))
 
 
 def default_config(arch: str, itemsize: int = 2) -> Config:
@@ -109,7 +80,15 @@ def default_config(arch: str, itemsize: int = 2) -> Config:
         return Config(k=LINE // itemsize, overlap="backlog" if itemsize == 2 else None)
     if target.UMMA.present_on(Arch[arch]):
         return Config(k=LINE // itemsize, cluster=(2, 1, 1), pair=True)
-    raise UsageError(f"matmul needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
+    raise UsageError(f"A product needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
+
+
+def config_for(problem: costs.Problem, device: torch.device, suits: choices.Filter) -> Config:
+    """For another kernel on the GEMM's main loop: no swap, no stream-K, and one that `suits`."""
+    arch = runtime.local_arch(device.index)
+    if not target.WGMMA.present_on(Arch[arch]):
+        return replace(default_config(arch), cluster=(1, 1, 1), pair=False)
+    return choices.choose(problem, costs.Gpu.of(device), suits=suits)[0].config
 
 
 def problem_of(

@@ -2,20 +2,19 @@
 
 import contextlib
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 
 from tilekit import runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import rows
-from tilekit.ops import outputs, rules, views
+from tilekit.ops import forward, rules
 from tilekit.runtime.arguments import TensorKind
+from tilekit.runtime.plans import Launch
 
 Tensor = torch.Tensor
 MAX_LENGTH = 2**18
-_HALVES = (torch.bfloat16, torch.float16)
 
 _softmax_kernel, _rms_norm_kernel = runtime.function(rows.softmax), runtime.function(rows.rms_norm)
 
@@ -36,87 +35,53 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float | None = None) -> Tensor:
     return _rms_norm(x, weight, None, torch.finfo(torch.float32).eps if eps is None else eps)
 
 
-def _check(call: str, x: Tensor, **weights: Tensor) -> None:
-    rules.require_tensor(call, "x", x, _HALVES)
+def _result(call: str, x: Tensor, **weights: Tensor) -> Tensor:
+    rules.require_halves(call, x=x, **weights)
     if x.dim() == 0 or x.shape[-1] > MAX_LENGTH:
         raise UsageError(
             f"{call}: `x` has shape {tuple(x.shape)}, but needs a last axis of at most "
             f"{MAX_LENGTH} elements."
         )
     for name, weight in weights.items():
-        rules.require_tensor(call, name, weight, [x.dtype])
         if weight.shape != x.shape[-1:]:
             raise UsageError(
                 f"{call}: `{name}` has shape {tuple(weight.shape)}, but must be a vector with an "
                 f"element for each of the {x.shape[-1]} columns of `x`."
             )
+    return x.new_empty(x.shape)
 
 
-def _spread(length: int, *tensors: Tensor) -> rows.Spread:
+def spread_for(length: int, *tensors: Tensor) -> rows.Spread:
     """About 32 elements to a thread, or 64 once a row fills a block."""
     kinds = [TensorKind.of(tensor, ends=True) for tensor in tensors]
-    unit = 8 if all(k.aligned_ends and k.contiguous == k.rank - 1 for k in kinds) else 1
-    size = 1 << (length - 1).bit_length()
-    threads = 512 if size > 2**17 else min(max(size // 32, 4), 256)
+    contiguous = all(kind.contiguous == kind.rank - 1 for kind in kinds)
+    aligned = contiguous and all(kind.aligned_ends for kind in kinds)
+    ragged = contiguous and not aligned and length > 256
+    unit, size = 8 if aligned or ragged else 1, 1 << (length - 1).bit_length()
+    threads = 512 if size > 2**17 else min(max(size // 32, 32 if ragged else 4), 256)
     blocks = max(size // (64 * threads), 1)
-    return rows.Spread(threads, math.ceil(length / (blocks * threads * unit)), unit, blocks)
+    return rows.Spread(threads, math.ceil(length / (blocks * threads * unit)), unit, blocks, ragged)
 
 
-def _plan(
-    call: str,
-    kernel: runtime.Function,
-    named: dict[str, Tensor],
-    out: Tensor | None,
-    *scalars: float,
-) -> Callable[..., Tensor]:
-    """A function of the tensors `named`, then `out` or None, then the scalars."""
-    _check(call, **named)
-    x, *weights = named.values()
-    if out is not None:
-        rules.require_out(call, out, tuple(x.shape), [x.dtype], of="result")
-    rules.admit(call, named)
-    y = x.new_empty(x.shape) if out is None else out
-    if x.numel() > views.MAX_SIZE * x.shape[-1]:
-        raise UsageError(f"{call}: `x` has more than {views.MAX_SIZE} rows. Split it.")
-    new, place, launch = outputs.allocator(y), len(named), None
-    if x.numel():
-        matrices = x, y
-        with contextlib.suppress(RuntimeError):  # Else the kernel takes the axes one by one.
-            matrices = x.view(-1, x.shape[-1]), y.view(-1, x.shape[-1])
-        tensors = matrices[0], *weights, matrices[1]
-        bound = kernel.bind(*tensors, *scalars, _spread(x.shape[-1], *tensors))
-        launch = views.after([*map(views.like, tensors, (x, *weights, y))], bound)
-
-    def run(*values: Any) -> Tensor:
-        y = new() if values[place] is None else values[place]
-        if launch:
-            launch(*values[:place], y, *values[place + 1 :])
-        return y
-
-    return run
+def _bind(kernel: runtime.Function, given: Sequence[Tensor], *scalars: float) -> Launch:
+    """`given` is `x`, any weight, and the result."""
+    x, *weights, out = given
+    rules.require_rows(kernel.__name__, x)
+    with contextlib.suppress(RuntimeError):  # Else the kernel takes the axes one by one.
+        x, out = x.view(-1, x.shape[-1]), out.view(-1, x.shape[-1])
+    tensors = list(map(forward.viewed, (x, *weights, out), given))
+    return forward.bind(kernel, tensors, *scalars, spread_for(x.shape[-1], x, *weights, out))
 
 
-def _plan_softmax(x: Tensor, out: Tensor | None) -> Callable[..., Tensor]:
-    return _plan("softmax", _softmax_kernel, {"x": x}, out)
+def _bind_softmax(x: Tensor, out: Tensor) -> Launch:
+    return _bind(_softmax_kernel, (x, out))
 
 
-def _plan_rms_norm(x: Tensor, weight: Tensor, out: Tensor | None, eps: float) -> Callable[..., Any]:
-    return _plan("rms_norm", _rms_norm_kernel, {"x": x, "weight": weight}, out, eps)
+def _bind_rms_norm(x: Tensor, weight: Tensor, out: Tensor, eps: float) -> Launch:
+    return _bind(_rms_norm_kernel, (x, weight, out), eps)
 
 
-def _trace_softmax(x: Tensor, out: None) -> Tensor:
-    _check("softmax", x)
-    _softmax_op(x, y := x.new_empty(x.shape))
-    return y
-
-
-def _trace_rms_norm(x: Tensor, weight: Tensor, out: None, eps: float) -> Tensor:
-    _check("rms_norm", x, weight=weight)
-    _rms_norm_op(x, weight, y := x.new_empty(x.shape), eps)
-    return y
-
-
-_softmax = runtime.planned(_plan_softmax, traced=_trace_softmax)
-_rms_norm = runtime.planned(_plan_rms_norm, traced=_trace_rms_norm)
-_softmax_op = runtime.custom_op("tilekit::softmax", _softmax, mutates=["out"])
-_rms_norm_op = runtime.custom_op("tilekit::rms_norm", _rms_norm, mutates=["out"])
+_softmax = forward.op("softmax", lambda x: _result("softmax", x), _bind_softmax)
+_rms_norm = forward.op(
+    "rms_norm", lambda x, weight, eps: _result("rms_norm", x, weight=weight), _bind_rms_norm
+)

@@ -1,10 +1,13 @@
-"""The shapes and types that the products take. torch.compile checks these as it traces."""
+"""The shapes and types that the ops take. torch.compile checks these as it traces."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from cutlass import Arch
 
+from tilekit import target
 from tilekit.errors import UsageError
 from tilekit.ops.views import MAX_SIZE
 from tilekit.runtime.arguments import refuse_gradients, target_of
@@ -29,6 +32,34 @@ def require_tensor(call: str, name: str, tensor: Any, dtypes: Collection[torch.d
     if not isinstance(tensor, torch.Tensor) or tensor.is_nested:
         raise UsageError(f"{call}: `{name}` must be a dense torch.Tensor.")
     require_dtype(call, name, tensor.dtype, dtypes)
+
+
+def require_halves(call: str, **tensors: torch.Tensor) -> None:
+    """All are bfloat16, or all float16."""
+    dtypes: Collection[torch.dtype] = FLOATS[:2]
+    for name, tensor in tensors.items():
+        require_tensor(call, name, tensor, dtypes)
+        dtypes = [tensor.dtype]
+
+
+def require_weight(call: str, name: str, weight: torch.Tensor, of: str, shape: torch.Size) -> None:
+    """`weight` is that of an `nn.Linear` whose input, `of`, has `shape`."""
+    if weight.dim() != 2 or weight.shape[1:] != shape[-1:]:
+        raise UsageError(
+            f"{call}: `{name}` has shape {tuple(weight.shape)}, but must be (outputs, inputs) as "
+            f"nn.Linear stores it, with an input for each column of {of}: {tuple(shape)}."
+        )
+
+
+def require_rows(call: str, x: torch.Tensor) -> None:
+    if math.prod(x.shape[:-1]) > MAX_SIZE:
+        raise UsageError(f"{call}: `x` has more than {MAX_SIZE} rows. Split it.")
+
+
+def require_hopper(call: str, tensor: torch.Tensor) -> None:
+    arch = target_of(call, {"x": tensor})
+    if not target.WGMMA.present_on(Arch[arch]):
+        raise UsageError(f"{call} needs {target.WGMMA.targets} (Hopper), but the GPU is {arch}.")
 
 
 def require_out(

@@ -3,5 +3,6 @@
 from tilekit.schedule.cluster_sum import ClusterSum
 from tilekit.schedule.order import Steps, TileOrder
 from tilekit.schedule.stream_k import StreamK
+from tilekit.schedule.triangle import TriangleOrder
 
-__all__ = ["ClusterSum", "Steps", "StreamK", "TileOrder"]
+__all__ = ["ClusterSum", "Steps", "StreamK", "TileOrder", "TriangleOrder"]

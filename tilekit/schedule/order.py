@@ -98,14 +98,17 @@ class TileOrder:
 
     def mine(self) -> Any:
         """The turns that this block takes: `for turn in order.mine(): m, n = order[turn]`."""
+        self._require_cluster()
+        step = arch.grid_dim()[0] // self.cluster[0]
+        # A generator here would lose the updates that the loop's body makes to scalars.
+        return cutlass.range(self._first_turn(), self._end_of_turns(step), step, unroll=1)
+
+    def _require_cluster(self) -> None:
         shape = trace.cluster_shape("TileOrder")
         require(
             shape == self.cluster,
             f"TileOrder: it was made for clusters of {self.cluster}, but the launch has {shape}.",
         )
-        step = arch.grid_dim()[0] // self.cluster[0]
-        # A generator here would lose the updates that the loop's body makes to scalars.
-        return cutlass.range(self._first_turn(), self._end_of_turns(step), step, unroll=1)
 
     def _first_turn(self) -> Int32:
         return arch.block_idx()[0] // self.cluster[0]
@@ -119,20 +122,21 @@ class TileOrder:
     def __getitem__(self, turn: Any) -> tuple[Int32, ...]:
         """The index of this block's tile in that turn: any batch axes, its row and its column."""
         rows, columns, (x, y, z) = self.cluster_rows, self.cluster_columns, self.cluster
-        batch: list[Any] = []
-        if self.batch:
-            matrix, turn = _divmod(turn, rows * columns)
-            batch = [matrix]
-        for size in reversed(self.batch[1:]):
-            batch[:1] = _divmod(batch[0], size)
-        band, within = _divmod(turn, columns * self.band)
+        matrix, turn = quotient_and_rest(turn, rows * columns) if self.batch else (0, turn)
+        band, within = quotient_and_rest(turn, columns * self.band)
         top = band * self.band
-        column, row = _divmod(within, cutlass.min(rows - top, Uint32(self.band)))
+        column, row = quotient_and_rest(within, cutlass.min(rows - top, Uint32(self.band)))
         column = cutlass.select_(band & 1 == 0, column, columns - 1 - column)
         down, across, _ = arch.block_in_cluster_idx() if y * z > 1 else (cluster.rank(), 0, 0)
-        index = *batch, (top + row) * x + down, column * y + across
+        index = *self._batch_index(matrix), (top + row) * x + down, column * y + across
         # Left to itself, the compiler divides where the index is used, and not while MMAs run.
         return tuple(ptx.emit("mov.b32", Int32, Int32(at)) for at in index)
+
+    def _batch_index(self, matrix: Uint32) -> list[Uint32]:
+        index = [matrix] if self.batch else []
+        for size in reversed(self.batch[1:]):
+            index[:1] = quotient_and_rest(index[0], size)
+        return index
 
     def steps(self, turn: Any) -> Steps:
         """This block's steps along K in that turn.
@@ -157,6 +161,6 @@ def ceil_div(dividend: Any, divisor: Any) -> Int32:
     return Int32((Uint32(dividend) + Uint32(divisor) - 1) // Uint32(divisor))
 
 
-def _divmod(dividend: Any, divisor: Any) -> tuple[Uint32, Uint32]:
+def quotient_and_rest(dividend: Any, divisor: Any) -> tuple[Uint32, Uint32]:
     quotient = Uint32(dividend) // Uint32(divisor)
     return quotient, Uint32(dividend) - quotient * Uint32(divisor)

@@ -23,7 +23,8 @@ class Turns:
         else:
             pipe.skip(stages)
 
-    For a role without copies, `claim` is always true and nothing is emitted.
+    Warpgroups that all work on each stage take `Turns(role.warpgroups)`, and put their MMAs between
+    `wait` and `pass_on`. For a role without copies, `claim` is always true and nothing is emitted.
     """
 
     barriers: Mbarrier | None
@@ -45,18 +46,24 @@ class Turns:
         if self.barriers is None:
             return True
         self.role.require_caller("Turns.claim")
-        copy, rounds = self.role.copy(), self.state[1]
-        mine = self.state[0] == copy
+        mine = self.state[0] == self.role.copy()
         self.state[0] = self._after(self.state[0])
         with _dsl.when(mine):
+            self.wait()
+        return mine
+
+    def wait(self) -> None:
+        """Wait for this copy's next turn. Every warp of the copy calls."""
+        if self.barriers is not None:
+            self.role.require_caller("Turns.wait")
+            copy, rounds = self.role.copy(), self.state[1]
             # The first copy starts at once: a fresh barrier passes a wait for parity 1.
             parity = (rounds + Int32(copy == 0)) & 1
             self.barriers[copy].wait(parity, scope="cta", name="the turn of copy {}", number=copy)
             self.state[1] = rounds + 1
-        return mine
 
     def pass_on(self) -> None:
-        """Let the next copy start. Every warp of the copy that claimed calls."""
+        """Let the next copy start. Every warp of the copy whose turn it is calls."""
         if self.barriers is not None:
             self.role.require_caller("Turns.pass_on")
             self.barriers[self._after(self.role.copy())].arrive(warp.elect("Turns.pass_on"))

@@ -6,6 +6,7 @@ from tilekit.tma.groups import wait_stores
 from tilekit.tma.im2col import Im2colMap
 from tilekit.tma.map import Box, Map
 from tilekit.tma.outbox import Outbox
+from tilekit.tma.stack import Stack
 from tilekit.tma.tiled import fill, load, prefetch, store
 from tilekit.tma.trimmed import TrimmedMap
 from tilekit.tma.unaligned import UnalignedMap
@@ -16,6 +17,7 @@ __all__ = [
     "Im2colMap",
     "Map",
     "Outbox",
+    "Stack",
     "TrimmedMap",
     "UnalignedMap",
     "fill",

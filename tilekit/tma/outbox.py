@@ -13,7 +13,7 @@ from tilekit import _dsl, analysis, trace
 from tilekit.errors import require, require_constant
 from tilekit.fragment.fragment import Fragment
 from tilekit.fragment.layout import BAND
-from tilekit.fragment.memory import write_shared
+from tilekit.fragment.memory import Band
 from tilekit.ldst.hints import L2
 from tilekit.roles import Role
 from tilekit.sync import fence
@@ -128,4 +128,5 @@ class Outbox:
         """Send one piece of a fragment whose first element belongs at `corner`."""
         top = of.first_row(band) if self.per_warp else band * self.map.tile.shape[0]
         with self.staging(corner.moved((top, column)), **how) as tile:
-            write_shared(piece, tile, 0 if self.per_warp else of.first_row(0), 0)
+            row = 0 if self.per_warp else of.first_row(0)
+            Band("tma.Outbox", tile, (row, 0), (BAND, self.map.tile.shape[1])).write(piece)

@@ -21,6 +21,7 @@ from tilekit.tma.groups import Reduction, commit_stores, reduction_type
 from tilekit.tma.im2col import Im2colMap
 from tilekit.tma.map import Box, Map
 from tilekit.tma.rules import GRANULE, split_axis
+from tilekit.tma.stack import Boxes
 from tilekit.tma.trimmed import TrimmedMap
 from tilekit.tma.unaligned import UnalignedMap, store_by_lanes
 
@@ -66,13 +67,19 @@ def _multicast(source: Map) -> tuple[Any, Int16]:
     return share, Int16(mask << first + cluster.depth_rank() * x * y)
 
 
-def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | None = None) -> None:
+def load(
+    box: Box | Boxes, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | None = None
+) -> None:
     """Start copying a tile to shared memory. PTX: `cp.async.bulk.tensor`.
 
     The barrier is told to expect its bytes, so arrive after the last load of a phase. Elements
     outside the tensor are filled. If the map is multicast, each sharing block makes the same call,
     as does each block of a pair.
     """
+    if isinstance(box, Boxes):
+        for part, rows in box.parts(tile):
+            load(part, rows, barrier, l2=l2)
+        return
     _require_box("tma.load", box)
     source = box.map
     source.tile.require_layout("tma.load", tile)
@@ -108,7 +115,7 @@ def load(box: Box, tile: cute.Tensor, barrier: Mbarrier, *, l2: L2 | Int64 | Non
             ptx.emit(name, *operands, pred=source.has_copy_from(origin))
 
 
-def fill(pipeline: Pipeline, *boxes: Box, l2: L2 | Int64 | None = None) -> None:
+def fill(pipeline: Pipeline, *boxes: Box | Boxes, l2: L2 | Int64 | None = None) -> None:
     """Acquire the next stage, load one box into each of its tiles, and commit it.
 
     Every warp of the producer calls, and the first one issues.

@@ -1,6 +1,5 @@
 """Stores that TMA cannot make, made by a warp's lanes from the same tile in shared memory."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -8,8 +7,9 @@ from typing import Any, NoReturn
 import cutlass
 from cutlass import Int32, Int64, Uint32, cute, select_
 
-from tilekit import _dsl, ldst, numeric, ptx, warp
+from tilekit import _dsl, ldst, warp
 from tilekit.errors import refusal
+from tilekit.ldst.unaligned import shifted
 from tilekit.target import WARP
 from tilekit.tma.map import Box, Map
 from tilekit.tma.rules import GRANULE
@@ -89,11 +89,10 @@ def _store_vectors(box: Box, tile: cute.Tensor) -> None:
         skew = -Int32(start.toint()) & GRANULE - 1
         head = skew >> layout.itemsize.bit_length() - 1
         low, high = (
-            numeric.registers(ldst.lds128(tile, index=at(i)), Uint32)
-            for i in (column, cutlass.min(column + 1, across - 1))
+            ldst.lds128(tile, index=at(i)) for i in (column, cutlass.min(column + 1, across - 1))
         )
         first = head + column * unit
-        vector = _shifted(low + high, skew)
+        vector = shifted(low, high, skew)
         ldst.stg128(start + first, vector, inside & (first + unit <= length))
         tail = head + (cutlass.max(length - head, 0) & -unit)
         for offset in range(0, 2 * unit, across):
@@ -103,14 +102,3 @@ def _store_vectors(box: Box, tile: cute.Tensor) -> None:
             value = ldst.SharedLoad(layout.dtype.width)(tile, wanted, index=at(element))
             ldst.GlobalStore(layout.dtype.width)(start + element, value, wanted)
         cutlass.yield_out()
-
-
-def _shifted(words: list[Any], nbytes: Int32) -> cute.TensorSSA:
-    """The 16 bytes that start `nbytes` into eight words. Registers have no run-time index."""
-    for step in 2, 1:
-        moves = nbytes & 4 * step != 0
-        words = [Uint32(select_(moves, *pair)) for pair in zip(words[step:], words, strict=False)]
-    pairs = itertools.pairwise(words)
-    return numeric.vector(
-        [ptx.emit("shf.r.wrap.b32", Uint32, *p, 8 * nbytes, pure=True) for p in pairs]
-    )

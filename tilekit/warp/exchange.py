@@ -63,8 +63,19 @@ def ballot(pred: Any) -> Uint32:
     return Uint32(arch.vote_ballot_sync(Boolean(pred)))
 
 
+def _extreme(name: str) -> Callable[[Any, Any], Any]:
+    """One instruction that keeps a NaN. On floats, `cutlass.max` takes four."""
+
+    def choose(left: Any, right: Any) -> Any:
+        if left.dtype is cutlass.Float32:
+            return ptx.emit(f"{name}.NaN.f32", left.dtype, left, left.dtype(right), pure=True)
+        return getattr(cutlass, name)(left, right)
+
+    return choose
+
+
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"add": operator.add, "min": cutlass.min, "max": cutlass.max},
+    **{"add": operator.add, "min": _extreme("min"), "max": _extreme("max")},
     **{"and": operator.and_, "or": operator.or_, "xor": operator.xor},
 }
 

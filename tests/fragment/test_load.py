@@ -1,0 +1,62 @@
+"""Fragments from shared memory, and vectors and masks to and from either memory."""
+
+import pytest
+import torch
+from cutlass import cute
+
+import tilekit as tk
+from tests.support import DTYPES, assert_equal, integers, matching, program, zeros
+
+ROLE = tk.Role(2)
+
+
+def by_way_of_shared(dtype, inner):
+    @program(block=64)
+    @cute.kernel
+    def kernel(x, y):
+        tile = tk.Tile(DTYPES[dtype], (64, 24), inner=inner).allocate()
+        for column in range(24):
+            tile[ROLE.thread(), column] = x[ROLE.thread(), column]
+        tk.barrier()
+        whole = tk.Fragment.load(tile, like=ROLE)
+        row = tk.Fragment.load(tile, (5, 0), like=whole.column_indices())
+        column = tk.Fragment.load(tile, (0, 7), like=whole.row_indices())
+        (whole + row - column).store(y)
+
+    return kernel
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+@pytest.mark.parametrize("inner", [0, 1])
+def test_from_shared_memory(dtype, inner):
+    x, y = integers(64, 24, dtype=dtype, limit=500), zeros(64, 24, dtype=dtype)
+    by_way_of_shared(dtype, inner).run(x, y)
+    assert_equal(y, x + x[5] - x[:, 7:8])
+
+
+def test_16_bit_tiles_come_by_ldmatrix():
+    x = zeros(64, 24, dtype=torch.float16)
+    assert len(matching(by_way_of_shared(torch.float16, 1).opcodes(x, x), "ldmatrix")) == 4
+
+
+@pytest.mark.gpu
+def test_vectors_and_masks_reach_global_memory():
+    @program(block=64)
+    @cute.kernel
+    def kernel(x, rows, columns, masked):
+        tile = tk.Fragment.load(x, like=tk.Fragment.full((64, 24), 0))
+        first = tk.Fragment.load(x, like=tile.row_indices())
+        (tile.sum(1) + first).store(rows, (0, 1))
+        tile.sum(0).store(columns, (1, 0))
+        if (first > 3).any():
+            tile.store(masked)
+        if (first > 2).any():
+            tile.store(masked, where=first.equals(3) & (tile > 0))
+
+    x, rows, columns, masked = integers(61, 21), zeros(64, 2), zeros(2, 24), zeros(61, 21)
+    kernel.run(x, rows[:60], columns[:, :20], masked)
+    assert_equal(rows[:60, 1], x[:60].sum(1) + x[:60, 0])
+    assert_equal(columns[1, :20], x.sum(0)[:20])
+    assert not (rows[60:].any() or rows[:, 0].any() or columns[0].any() or columns[:, 20:].any())
+    assert_equal(masked, x * ((x[:, :1] == 3) & (x > 0)))

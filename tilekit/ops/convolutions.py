@@ -1,0 +1,99 @@
+"""`conv2d`."""
+
+import math
+from dataclasses import replace
+
+import torch
+from cutlass import Constexpr
+
+from tilekit import runtime
+from tilekit.errors import UsageError
+from tilekit.kernels import conv
+from tilekit.kernels.tiling import Config
+from tilekit.ops import forward, gemms, operands, rules
+from tilekit.ops.costs import Problem
+from tilekit.runtime.arguments import TensorKind
+from tilekit.runtime.plans import Launch
+
+Tensor = torch.Tensor
+Pair = int | tuple[int, int]
+
+_kernel = runtime.function(conv.conv2d, aligned_ends=["out"])
+
+
+def conv2d(
+    x: Tensor, w: Tensor, *, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1
+) -> Tensor:
+    """As `torch.conv2d` with one group and no bias, in bfloat16 or float16. No backward.
+
+    `x` is (N, C, H, W) and `w` (K, C, R, S). Each is copied first unless it is in channels-last
+    format with a multiple of 8 channels. The result is in that format. Strides go up to 8.
+    """
+    window = (
+        _pair("stride", stride, 1),
+        _pair("padding", padding, 0),
+        _pair("dilation", dilation, 1),
+    )
+    return _conv2d(x, w, None, *window[0], *window[1], *window[2])
+
+
+def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
+    pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
+    if len(pair) != 2 or not all(isinstance(each, int) and each >= least for each in pair):
+        raise UsageError(f"conv2d: `{name}` is {value!r}, not one or two integers from {least} on.")
+    return pair
+
+
+def _result(x: Tensor, w: Tensor, **window: int) -> Tensor:
+    rules.require_halves("conv2d", x=x, w=w)
+    if (
+        x.dim() != 4
+        or w.dim() != 4
+        or x.shape[1] != w.shape[1]
+        or min(*x.shape[1:], *w.shape[1:]) == 0
+    ):
+        raise UsageError(
+            f"conv2d: the shapes are {tuple(x.shape)} and {tuple(w.shape)}, but must be "
+            "(N, C, H, W) and (K, C, R, S), of which only N and K may be 0."
+        )
+    sides = []
+    for axis, name in (2, "h"), (3, "w"):
+        reach = window[f"dilation_{name}"] * (w.shape[axis] - 1) + 1
+        padded = x.shape[axis] + 2 * window[f"padding_{name}"]
+        if padded < reach:
+            raise UsageError(
+                f"conv2d: the filter spans {reach} pixels on axis {axis}, but `x` has {padded} "
+                "with its padding."
+            )
+        sides.append((padded - reach) // window[f"stride_{name}"] + 1)
+    return x.new_empty(x.shape[0], *sides, w.shape[0]).permute(0, 3, 1, 2)
+
+
+def _suits(config: Config) -> bool:
+    return config.k == 64
+
+
+def _bind(
+    x: Tensor,
+    w: Tensor,
+    out: Tensor,
+    stride_h: Constexpr[int],
+    stride_w: Constexpr[int],
+    padding_h: Constexpr[int],
+    padding_w: Constexpr[int],
+    dilation_h: Constexpr[int],
+    dilation_w: Constexpr[int],
+) -> Launch:
+    filters, channels, *taps = w.shape
+    tensors = [operands.readable(each.permute(0, 2, 3, 1), each) for each in (x, w)]
+    tensors.append(pixels := forward.written(out.permute(0, 2, 3, 1).view(-1, filters), out))
+    depth = math.prod(taps) * math.ceil(channels / 64) * 64
+    aligned = TensorKind.of(pixels.tensor, ends=False).aligned
+    problem = Problem(len(pixels.tensor), filters, depth, aligned_output=aligned)
+    config = gemms.config_for(problem, x.device, _suits)
+    config = replace(config, k=next(k for k in (16, 32, 64) if k >= min(channels, 64)))
+    window = (stride_h, stride_w), (padding_h, padding_w), (dilation_h, dilation_w)
+    return forward.bind(_kernel, tensors, tuple(taps), *window, config)
+
+
+_conv2d = forward.op("conv2d", _result, _bind)

@@ -5,12 +5,27 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import debugging, gemm, gemm_draw, host, on_chip, results, rows, streaming
+from benchmarks import (
+    attention,
+    debugging,
+    fused,
+    gemm,
+    gemm_draw,
+    host,
+    on_chip,
+    results,
+    rows,
+    streaming,
+    tutorial,
+)
 
 SUITES = {
     "gemm": gemm,
     "gemm-draw": gemm_draw,
+    "attention": attention,
+    "fused": fused,
     "rows": rows,
+    "tutorial": tutorial,
     "streaming": streaming,
     "on-chip": on_chip,
     "host": host,

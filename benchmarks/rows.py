@@ -6,14 +6,12 @@ import importlib.util
 import torch
 
 from benchmarks.results import measure
+from benchmarks.shapes import random
 from tilekit import ops
 from tilekit.debug import timing
 
-SIZES = [(2**19, 256), (2**15, 4096), (2**13, 16384), (2**10, 131072), (2**11, 50257), (64, 4096)]
-
-
-def random(*shape):
-    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+SIZES = [(2**19, 256), (2**15, 4096), (2**13, 16384), (2**11, 65536), (2**10, 131072)]
+SIZES += [(2**17, 1001), (2**11, 50257), (64, 4096)]
 
 
 def contenders(name, length):

@@ -1,6 +1,6 @@
 """Products drawn at random from the layers of public language and vision models."""
 
-import random
+from random import Random
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,10 @@ MODELS = [
 ]
 VOCABULARIES = [32000, 50304, 128256]
 MAX_FLOPS = 1.5e12
+
+
+def random(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape, dtype=dtype, device="cuda")
 
 
 class Shape(NamedTuple):
@@ -34,7 +38,7 @@ class Shape(NamedTuple):
         def matrix(rows, columns, order):
             if order == "T":
                 return matrix(columns, rows, "N").T
-            return torch.randn(rows, columns, dtype=torch.bfloat16, device="cuda").to(dtype)
+            return random(rows, columns).to(dtype)
 
         return matrix(self.m, self.k, self.layout[0]), matrix(self.k, self.n, self.layout[1])
 
@@ -52,7 +56,7 @@ def _one(chance):
 
 
 def draw(count, seed):
-    chance, shapes = random.Random(seed), []
+    chance, shapes = Random(seed), []
     while len(shapes) < count:
         if (shape := _one(chance)).flops <= MAX_FLOPS and shape not in shapes:
             shapes.append(shape)

@@ -5,7 +5,17 @@ import functools
 import torch
 
 from benchmarks.results import measure
-from examples import drop_in, first_wgmma, fused_epilogue, gemm, pipeline, tma_copy, vector_copy
+from benchmarks.shapes import random
+from examples import (
+    attention,
+    drop_in,
+    first_wgmma,
+    fused_epilogue,
+    gemm,
+    pipeline,
+    tma_copy,
+    vector_copy,
+)
 from tilekit import runtime
 from tilekit.debug import timing
 
@@ -13,10 +23,6 @@ ROWS, COLUMNS = 2**16, 4096
 """Of what is streamed: far more than L2 holds."""
 SIZE = 4096
 """Of the cube that is multiplied."""
-
-
-def random(*shape, dtype=torch.bfloat16):
-    return torch.randn(shape, dtype=dtype, device="cuda")
 
 
 def streamed(case, function, x, y, expected, **tolerances):
@@ -70,6 +76,16 @@ def products():
     )
 
 
+def attended():
+    inputs = timing.cold_inputs(lambda: [random(2, 16, SIZE, 128) for _ in "qkvo"])
+    attention.attention(*inputs[0])
+    peer = "torch", lambda q, k, v, _: torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    torch.testing.assert_close(inputs[0][3], peer[1](*inputs[0]), atol=0.01, rtol=0.01)
+    cases, work = {"attention": attention.attention}, 4 * 32 * SIZE**2 * 128 / 1e12
+    return measure("Tutorial, attention", cases, peer, inputs, work, "TFLOP/s")
+
+
 def run():
     yield from memory()
     yield from products()
+    yield from attended()

@@ -29,7 +29,7 @@ def product_kernel(a: tma.Map, b: tma.Map, c):
     TEAM.run(load=load, math=math)
 
 
-@runtime.function(aligned_ends=["c"])  # Rows of an even length are stored two values at a time.
+@runtime.function(aligned_ends=["c"])  # Rows that end on 16 bytes get 128-bit stores.
 @cute.jit
 def product(a, b, c, stream):
     """c = a @ b.T"""

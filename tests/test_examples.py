@@ -9,10 +9,12 @@ from cutlass.cute.runtime import from_dlpack
 
 from benchmarks import streaming
 from examples import (
+    attention,
     drop_in,
     first_wgmma,
     fused_epilogue,
     gemm,
+    llama_block,
     pipeline,
     tma_copy,
     torch_function,
@@ -43,10 +45,11 @@ CALLS = {
     "first_wgmma": (first_wgmma.product, MATRIX, MATRIX, MATRIX),
     "gemm": (gemm.gemm, MATRIX, MATRIX, MATRIX, gemm.relu),
     "fused_epilogue": (fused_epilogue.linear_gelu, MATRIX, MATRIX, VECTOR, MATRIX),
+    "attention": (attention.attention, *[MATRIX.new_empty(2, 2, 64, 128)] * 4),
     "drop_in": (runtime.function(drop_in.normalize), MATRIX.float(), MATRIX.float()),
     "torch_function": (torch_function.scale, VECTOR, VECTOR, 2.0),
 }
-HOPPER_ONLY = {"first_wgmma", "fused_epilogue"}
+HOPPER_ONLY = {"first_wgmma", "fused_epilogue", "attention"}
 
 
 def test_the_gemm_example_has_at_most_60_lines_of_code():
@@ -87,7 +90,11 @@ def test_the_worked_instruction_of_the_manual():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/llama_block.py"}),
+    ids=lambda path: path.name,
+)
 def test_examples_run(path):
     require_gpu()
     if path.stem in HOPPER_ONLY and ARCH != "sm_90a":
@@ -136,6 +143,17 @@ def test_the_products_take_any_size(shape):
     expected = torch.nn.functional.gelu(sums + bias, approximate="tanh")
     torch.testing.assert_close(y[:, :n].float(), expected, atol=0.01, rtol=0.001)
     assert not y[:, n:].any()
+
+
+@pytest.mark.gpu
+@hopper_only
+@pytest.mark.parametrize(("tokens", "past"), [(300, 0), (1, 299)])
+def test_the_llama_block_agrees_with_torch(tokens, past):
+    require_gpu()
+    weights = llama_block.Weights.random(width=512, hidden=1376, kv_heads=2)
+    llama_block.check(
+        llama_block.with_tilekit, weights, *llama_block.inputs(weights, 3, tokens, past)
+    )
 
 
 def test_the_demo_runs_or_says_why_not():

@@ -1,3 +1,5 @@
+from inspect import signature
+
 import torch
 
 from tests.support import assert_equal, integers, require_gpu, zeros
@@ -65,5 +67,8 @@ def meta(*shape, dtype=BF16):
 
 
 def assert_compiles_cleanly(launcher, *arguments, arch="sm_90a"):
-    report = debug.report(*runtime.function(launcher).variant(*arguments).specimen, arch=arch)
+    function = runtime.function(
+        launcher, aligned_ends=["out"] * ("out" in signature(launcher).parameters)
+    )
+    report = debug.report(*function.variant(*arguments).specimen, arch=arch)
     assert (report.spill_bytes, report.notices) == (0, ())

@@ -98,18 +98,26 @@ def test_nothing_else_is_written(width):
     assert ops.attention(tensors[0][:, :, :0], *tensors[1:]).shape == (2, 4, 0, width)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", heads.CONFIGS, ids=str)
+def test_every_configuration(config, monkeypatch):
+    monkeypatch.setattr(heads, "config_for", lambda *_: config)
+    length = 600 + config.m + config.n  # A size of its own has no plan yet.
+    for is_causal in False, True:
+        check(*inputs(2, 36, 4, length, length, config.width), is_causal=is_causal)
+
+
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("width", heads.WIDTHS)
-def test_it_compiles_without_spills_or_serialised_mmas(width, causal):
-    q = meta(2, 16, 8192, width)
-    assert_compiles_cleanly(attention, q, q, q, q, 1.0, causal, heads.tiling_for(q, 8192, causal))
+@pytest.mark.parametrize("config", heads.CONFIGS, ids=str)
+def test_it_compiles_without_spills_or_serialised_mmas(config, causal):
+    q = meta(2, 16, 8192, config.width)
+    assert_compiles_cleanly(attention, q, q, q, q, 1.0, causal, config)
 
 
 def test_blackwell_is_refused():
-    q = meta(2, 16, 8192, 128)
-    tiling = heads.tiling_for(q, 8192, False)
+    q, config = meta(2, 16, 8192, 64), next(iter(heads.CONFIGS))
     with refused("needs sm_90a, but the target is sm_100a"):
-        assert_compiles_cleanly(attention, q, q, q, q, 1.0, False, tiling, arch="sm_100a")
+        assert_compiles_cleanly(attention, q, q, q, q, 1.0, False, config, arch="sm_100a")
 
 
 Q = torch.zeros(1, 4, 8, 64, dtype=BF16)

@@ -51,7 +51,7 @@ def test_other_formats_are_copied():
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 def test_it_compiles_without_spills(arch):
     x, window = meta(2, 8, 8, 64), [(3, 3), (1, 1), (1, 1), (1, 1)]
-    assert_compiles_cleanly(conv2d, x, x, x[0, 0], *window, Config(), arch=arch)
+    assert_compiles_cleanly(conv2d, x, x, x[0, 0], *window, Config(n=128), arch=arch)
 
 
 @pytest.mark.parametrize(

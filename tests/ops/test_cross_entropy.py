@@ -7,6 +7,7 @@ from tests.support import refused
 from tilekit import ops
 from tilekit.kernels.cross_entropy import cross_entropy
 from tilekit.kernels.tiling import Config
+from tilekit.ops import losses
 
 
 def inputs(rows, classes, width, dtype=BF16):
@@ -70,11 +71,13 @@ def test_it_takes_under_a_twentieth_of_the_memory_of_the_logits():
     assert torch.cuda.max_memory_allocated() - before < 8192 * 50304 * 2 / 20
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
-def test_it_compiles_without_spills(arch):
+@pytest.mark.parametrize(
+    ("arch", "config"), [("sm_90a", losses.TILES[0]), ("sm_100a", Config(n=128))]
+)
+def test_it_compiles_without_spills(arch, config):
     x, target, parts = meta(8, 8), meta(8, 1, dtype=torch.int64), meta(8, 8, dtype=torch.float32)
     tensors = x, x, target, parts, parts, parts[0]
-    assert_compiles_cleanly(cross_entropy, *tensors, -100, True, Config(), arch=arch)
+    assert_compiles_cleanly(cross_entropy, *tensors, -100, True, config, arch=arch)
 
 
 def test_other_inputs_are_refused():

@@ -14,8 +14,8 @@ from tests.support import hopper_only, refused
 from tilekit import ops
 from tilekit.kernels.mlp import mlp
 from tilekit.kernels.swiglu import swiglu
-from tilekit.kernels.tiling import Config
-from tilekit.ops import feed_forward
+from tilekit.kernels.tiling import ChainConfig, Config
+from tilekit.ops import costs, feed_forward
 
 F16 = torch.float16
 
@@ -90,18 +90,18 @@ def test_any_strides(view):
     assert_as_accurate(ops.swiglu, torch_swiglu, x, w, weight(128, 128, seed=2))
 
 
-X = meta(256, 256)
+X, H100 = meta(256, 256), costs.Gpu(132, 3350)
 
 
 @pytest.mark.parametrize("width", [64, 128, 192, 256])
 def test_mlp_compiles_without_spills_or_serialised_mmas(width):
-    assert_compiles_cleanly(mlp, X, X, X, X, feed_forward.mlp_tiling(2**16, width))
+    assert_compiles_cleanly(mlp, X, X, X, X, feed_forward.mlp_config(2**16, width, H100))
 
 
 def test_on_blackwell_swiglu_compiles_and_mlp_is_refused():
-    assert_compiles_cleanly(swiglu, X, X, X, X, Config(), arch="sm_100a")
+    assert_compiles_cleanly(swiglu, X, X, X, X, Config(n=128), arch="sm_100a")
     with refused("needs sm_90a, but the target is sm_100a"):
-        assert_compiles_cleanly(mlp, X, X, X, X, feed_forward.mlp_tiling(1, 128), arch="sm_100a")
+        assert_compiles_cleanly(mlp, X, X, X, X, ChainConfig(64, 64, 64), arch="sm_100a")
 
 
 def test_weights_of_other_shapes_are_refused():

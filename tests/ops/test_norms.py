@@ -5,7 +5,8 @@ from torch.nn import functional
 from tests.ops.support import BF16, assert_as_accurate, randn
 from tests.support import refused
 from tilekit import debug, ops, runtime
-from tilekit.kernels import rows
+from tilekit.kernels import norms
+from tilekit.kernels.row import Spread
 
 
 def torch_rms_norm(x, weight):
@@ -56,8 +57,8 @@ def test_softmax_of_large_values_and_minus_infinity(length):
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
 def test_the_longest_rows_compile_without_spills(arch):
     x = torch.empty(8, 8, dtype=BF16, device="meta")
-    for launcher, arguments in (rows.softmax, (x, x)), (rows.rms_norm, (x, x[0], x, 1.0)):
-        variant = runtime.function(launcher).variant(*arguments, rows.Spread(512, 8, blocks=8))
+    for launcher, arguments in (norms.softmax, (x, x)), (norms.rms_norm, (x, x[0], x, 1.0)):
+        variant = runtime.function(launcher).variant(*arguments, Spread(512, 8, blocks=8))
         assert debug.report(*variant.specimen, arch=arch).spill_bytes == 0
 
 

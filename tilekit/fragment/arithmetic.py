@@ -36,7 +36,9 @@ class Arithmetic(abc.ABC):
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
 
-    equals = _method(operator.eq)
+    def equals(self: Self, other: Any) -> Self:
+        """`==` in each place."""
+        return self.map(operator.eq, other)
 
     def __neg__(self: Self) -> Self:
         return self.map(operator.neg)

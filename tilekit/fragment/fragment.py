@@ -148,9 +148,21 @@ class Fragment(Arithmetic):
         if self.shape[axis] == 1:
             return self
         combine = combiner("Fragment.reduce", op, self.dtype)
-        values = reduce_along(axis, self._held(), combine, self.role)
+        values = reduce_along(axis, (self.fold(op) if axis else self)._held(), combine, self.role)
         shape = (self.shape[0], 1) if axis else (1, self.shape[1])
         return replace(self, values=numeric.vector(values), shape=shape)
+
+    def fold(self, op: Combine) -> "Fragment":
+        """Combine every eighth column, into a fragment of 8 columns. No value leaves its thread."""
+        require(self.shape[1] > 1, "Fragment.fold takes a tile or a row vector, not a column.")
+        combine, totals = (
+            combiner("Fragment.fold", op, self.dtype),
+            dict[tuple[int, int], Numeric](),
+        )
+        for (row, column), value in self._held().items():
+            place = row, column % 8
+            totals[place] = combine(totals[place], value) if column >= 8 else value
+        return replace(self, values=numeric.vector(list(totals.values())), shape=(self.shape[0], 8))
 
     def sum(self, axis: int) -> "Fragment":
         return self.reduce("add", axis)
@@ -233,6 +245,10 @@ class Fragment(Arithmetic):
         require(
             isinstance(tensor, cute.Tensor) and cute.rank(tensor) == len(cute.wrap(index)) >= 2,
             f"{call}: expected a matrix and an index for each axis, not {tensor} and {index}.",
+        )
+        require(
+            tensor.memspace == AddressSpace.smem or cute.depth(tensor.layout) == 1,
+            f"{call}: {tensor.layout} does not have plain axes.",
         )
         (rows, columns), batch = self.shape, index[:-2]
         top, left = index[-2] * rows, index[-1] * columns

@@ -1,12 +1,12 @@
 """Where in a matrix a thread's values of one band lie, and the accesses that reach them."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
-from cutlass import AddressSpace, Int32, Int64, Numeric, cute, select_
+from cutlass import AddressSpace, Int32, Int64, Numeric, Uint32, cute, select_
 
 from tilekit import ldst, numeric, target, warp
-from tilekit.errors import require
 from tilekit.fragment import layout
 from tilekit.ldst.address import contiguous_axis
 from tilekit.roles import Role
@@ -57,6 +57,9 @@ class Band(NamedTuple):
             for first, count, how in self._matrices():
                 ldst.stmatrix(self.tensor, numeric.part(values, first, count), **how)
             return
+        if mask is None and self._has_whole_vectors():
+            self._write_vectors(values)
+            return
         store = ldst.SharedStore if self._shared else ldst.GlobalStore
         # Several lanes hold each value of a vector, and the first of them writes it.
         copies = 28 * (self.shape[0] == 1) + 3 * (self.shape[1] == 1)
@@ -65,6 +68,34 @@ class Band(NamedTuple):
             inside = inside if mask is None else inside & mask[i]
             part = numeric.part(values, i * size, size)
             store(size * values.dtype.width)(where, part, inside, index=index)
+
+    def _has_whole_vectors(self) -> bool:
+        halves = self.tensor.element_type.width == 16 and not self._shared
+        return halves and self.shape[0] > 1 and self.shape[1] % 32 == 0 and self._in_units_of(8)
+
+    def _in_units_of(self, elements: int) -> bool:
+        """Whether a global tensor's rows are known to start and to end on such multiples."""
+        tensor, (*steps, step) = self.tensor, self.tensor.stride
+        return (
+            _is_constant(step, 1)
+            and all(cute.get_divisibility(n) % elements == 0 for n in (*steps, tensor.shape[-1]))
+            and tensor.iterator.alignment >= elements * tensor.element_type.width // 8
+        )
+
+    def _write_vectors(self, values: cute.TensorSSA) -> None:
+        """Four lanes trade their pairs of 32 columns, and each stores 8 neighbours."""
+        words, (*_, row, column), lane = numeric.registers(values, Uint32), self.corner, warp.lane()
+        starts = list(product((0, 8), range(0, self.shape[1], 32)))
+        places = self._global_places(row + (lane >> 2), column + 8 * (lane & 3), starts, 8)
+        for (down, right), place in zip(starts, places, strict=True):
+            four = words[right // 4 + down // 8 :: 2][:4]
+            for step, i, j in (1, 0, 1), (1, 2, 3), (2, 0, 2), (2, 1, 3):
+                upper = lane & step != 0
+                got = warp.shuffle_xor(Uint32(select_(upper, four[i], four[j])), step)
+                four[i], four[j] = (
+                    Uint32(select_(upper, *x)) for x in ((got, four[i]), (four[j], got))
+                )
+            ldst.stg128(place.where, numeric.vector(four), place.inside)
 
     @property
     def _shared(self) -> bool:
@@ -98,37 +129,34 @@ class Band(NamedTuple):
         *_, row, column = self.corner
         row = row + (warp.lane() >> 2) if self.shape[0] > 1 else row
         column = column + 2 * (warp.lane() & 3) if self.shape[1] > 1 else column
-        places = self._shared_places if self._shared else self._global_places
-        return places(row, column, pairs and self.shape[1] > 1)
+        if self._shared:
+            pairs = (
+                self._lines_start_on(2)
+                and pairs
+                and contiguous_axis(self.call, self.tensor.layout) == 1
+            )
+        size = 1 + (pairs and self.shape[1] > 1 and (self._shared or self._in_units_of(2)))
+        starts = layout.places(self.shape, Role(1))[::size]
+        if not self._shared:
+            return self._global_places(row, column, starts, size)
+        indices = ((row + down, (column + right) >> size - 1) for down, right in starts)
+        return (_Place(self.tensor, index, True, size) for index in indices)
 
-    def _shared_places(self, row: Any, column: Any, pairs: bool) -> Iterator[_Place]:
-        pairs = self._lines_start_on(2) and pairs
-        pairs = pairs and contiguous_axis(self.call, self.tensor.layout) == 1
-        for down, right in layout.places(self.shape, Role(1))[:: 1 + pairs]:
-            yield _Place(self.tensor, (row + down, (column + right) >> int(pairs)), True, 1 + pairs)
-
-    def _global_places(self, row: Any, column: Any, pairs: bool) -> Iterator[_Place]:
+    def _global_places(
+        self, row: Any, column: Any, starts: list[tuple[int, int]], size: int
+    ) -> Iterator[_Place]:
+        """Those that lie at `starts` from this lane's row and column."""
         tensor, (*batch, top, left) = self.tensor, self.corner
-        require(
-            cute.depth(tensor.layout) == 1,
-            f"{self.call}: {tensor.layout} does not have plain axes.",
-        )
-        (*_, rows, columns), (*steps, pitch, step) = tensor.shape, tensor.stride
-        pairs = (
-            pairs
-            and _is_constant(step, 1)
-            and all(cute.get_divisibility(n) % 2 == 0 for n in (*steps, pitch, columns))
-            and tensor.iterator.alignment >= 2 * tensor.element_type.width // 8
-        )
+        (*_, rows, columns), (*_, pitch, step) = tensor.shape, tensor.stride
         # A tile lies wholly before the matrix, or not at all.
         rows = Int32(select_((Int32(top) >= 0) & (Int32(left) >= 0), Int32(rows), Int32(-(2**31))))
         coordinates = zip((*batch, row, column), tensor.stride, strict=True)
         origin = tensor.iterator + sum(Int64(at) * stride for at, stride in coordinates)
         known: dict[tuple[int, int], _Place] = {}
-        for down, right in layout.places(self.shape, Role(1))[:: 1 + pairs]:
+        for down, right in starts:
             down, right = down * (not _is_constant(pitch, 0)), right * (not _is_constant(step, 0))
             if (down, right) not in known:
                 inside = (row + down < rows) & (right < columns - column)
                 pointer = origin + (Int64(pitch) * down + Int64(step) * right)
-                known[down, right] = _Place(pointer, None, inside, 1 + pairs)
+                known[down, right] = _Place(pointer, None, inside, size)
             yield known[down, right]

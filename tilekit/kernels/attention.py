@@ -8,8 +8,9 @@ import cutlass
 from cutlass import Constexpr, Float32, Int32, Uint32, const_expr, cute
 
 import tilekit as tk
-from tilekit.kernels.chain import Chain, Tiling
+from tilekit.kernels.chain import Chain
 from tilekit.kernels.online_softmax import OnlineSoftmax
+from tilekit.kernels.tiling import ChainConfig
 
 _reciprocal = functools.partial(cute.math.rcp, approx=True, ftz=True)
 
@@ -40,35 +41,40 @@ def attention_kernel(
     scale: Float32,
     group: Uint32,
     causal: Constexpr[bool],
-    tiling: Constexpr[Tiling],
+    config: Constexpr[ChainConfig],
 ) -> None:
-    chain, team, keys = Chain.start(maps, tiling), tiling.team, Int32(maps[1].extents[2])
+    chain, team, keys = Chain.start(maps, config), config.team, Int32(maps[1].extents[2])
 
     def load() -> None:
         for turn in order.mine():
             batch, head, m, _ = order[turn]
             shared = batch, Int32(Uint32(head) // group)
-            chain.fill((batch, head, m, 0), shared, _steps(m, keys, causal, tiling))
+            chain.fill((batch, head, m, 0), shared, _steps(m, keys, causal, config))
 
     def attend() -> None:
         for turn in order.mine():
             batch, head, m, _ = order[turn]
             weigh = functools.partial(
-                _weigh, scale=scale, first_row=m * tiling.m, keys=keys, causal=causal
+                _weigh,
+                scale=scale,
+                first_row=m * config.m,
+                keys=keys,
+                causal=causal,
             )
-            start = OnlineSoftmax.start(tiling.m, team.math)
-            softmax, sums = chain.multiply(_steps(m, keys, causal, tiling), weigh, start)
+            start = OnlineSoftmax.start(config.m, team.math)
+            softmax, sums = chain.multiply(_steps(m, keys, causal, config), weigh, start)
             # As in torch, a row whose scores are all minus infinity gives zeros.
-            factor = tk.where(softmax.total > 0.0, softmax.total.map(_reciprocal), 0.0)
+            total = softmax.total()
+            factor = tk.where(total > 0.0, total.map(_reciprocal), 0.0)
             chain.store((batch, head, m, 0), sums * factor)
 
     team.run(load=load, math=attend)
 
 
-def _steps(m: Int32, keys: Int32, causal: bool, tiling: Tiling) -> Int32:
+def _steps(m: Int32, keys: Int32, causal: bool, config: ChainConfig) -> Int32:
     """The tiles of keys that tile `m` of the queries sees."""
-    seen = cutlass.min((m + 1) * tiling.m, keys) if causal else keys
-    return Int32(Uint32(seen + tiling.n - 1) // Uint32(tiling.n))
+    seen = cutlass.min((m + 1) * config.m, keys) if causal else keys
+    return Int32(Uint32(seen + config.n - 1) // Uint32(config.n))
 
 
 @cute.jit
@@ -80,14 +86,14 @@ def attention(
     scale: Float32,
     stream: Any,
     causal: Constexpr[bool],
-    tiling: Constexpr[Tiling],
+    config: Constexpr[ChainConfig],
 ) -> None:
     """`scale` is positive. Each head of `k` and `v` serves a group of neighbouring ones of `q`."""
-    maps = tiling.maps(q, k, tk.transpose(v), out)
+    maps = config.maps(q, k, tk.transpose(v), out)
     if const_expr(causal):
         order: tk.TileOrder = tk.TriangleOrder(maps[0].count(2), batch=q.shape[:2])
     else:
-        order = tk.TileOrder(maps[0].count(2), 1, batch=q.shape[:2], cluster=tiling.cluster)
+        order = tk.TileOrder(maps[0].count(2), 1, batch=q.shape[:2])
     group = Uint32(q.shape[1]) // Uint32(k.shape[1])
-    kernel = attention_kernel(maps, order, scale * math.log2(math.e), group, causal, tiling)
-    tiling.team.launch(kernel, grid=order.grid, cluster=tiling.cluster, stream=stream, use_pdl=True)
+    kernel = attention_kernel(maps, order, scale * math.log2(math.e), group, causal, config)
+    config.team.launch(kernel, grid=order.grid, stream=stream, use_pdl=True)

@@ -8,42 +8,7 @@ from cutlass import Constexpr, Int32, const_expr, cute
 
 import tilekit as tk
 from tilekit import mma, target, tma
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A block takes `m` rows of `a`, and in each step `n` rows of `b` and columns of `c`."""
-
-    m: int
-    n: int
-    width: int
-    """Of `a`, and of the result."""
-    stages: int = 2
-    outbox: int = 1
-    """Its stages for each warp. With none, the result goes straight from registers."""
-    cluster: int = 1
-    """The blocks that share `b` and `c`."""
-    a_in_registers: bool = False
-    warps: int = 0
-    turns: bool = True
-    a_stages: int = 1
-    loop: int = 1
-
-    @property
-    def team(self) -> tk.Team:
-        warps = self.warps or self.m // 16
-        most, few = {8: (240, 24), 12: (160, 32), 16: (112, 32)}.get(warps, (None, None))
-        return tk.Team(math=tk.Role(warps, most), load=tk.Role(1, few))
-
-    def maps(self, *tensors: cute.Tensor) -> tuple[Any, ...]:
-        """Those of `a`, `b`, `c` and the result, which have the same number of batch axes."""
-        (a, b, c, out), batch = tensors, [None] * (cute.rank(tensors[0]) - 2)
-        return (
-            tma.Map(a, (*batch, self.m, self.width)),
-            tma.Map(b, (*batch, self.n, self.width), multicast=self.cluster),
-            tma.Map(c, (*batch, self.width, self.n), multicast=self.cluster),
-            tma.Map(out, (*batch, 16, 64)) if self.outbox else out,
-        )
+from tilekit.kernels.tiling import ChainConfig
 
 
 @dataclass(frozen=True)
@@ -56,31 +21,30 @@ class Chain:
     second: mma.Accumulator
     turns: tk.Turns
     outbox: tma.Outbox | None
-    tiling: Constexpr[Tiling]
 
     @staticmethod
-    def start(maps: tuple[Any, ...], tiling: Tiling) -> "Chain":
+    def start(maps: tuple[Any, ...], config: ChainConfig) -> "Chain":
         """The whole block calls, before the roles part."""
         target.WGMMA.require("Attention or an MLP")
-        load, math, outbox = tiling.team.load, tiling.team.math, None
+        load, math, outbox = config.team.load, config.team.math, None
         pipes = tuple(
             tk.Pipeline(map, stages=stages, producer=load, consumer=math)
-            for map, stages in zip(
-                maps[:3], (tiling.a_stages, tiling.stages, tiling.stages), strict=True
-            )
+            for map, stages in zip(maps[:3], config.stages, strict=True)
         )
-        first, second = (mma.Accumulator((tiling.m, n), math) for n in (tiling.n, tiling.width))
-        turns = tk.Turns(math.warpgroups if tiling.turns else math)
-        if tiling.outbox:
-            outbox = tma.Outbox(maps[3], math, stages=tiling.outbox, per_warp=True)
+        first, second = (mma.Accumulator((config.m, n), math) for n in (config.n, config.width))
+        turns = tk.Turns(math.warpgroups)
+        if isinstance(maps[3], tma.Map):
+            outbox = tma.Outbox(maps[3], math, per_warp=True)
         tk.wait_for_previous_kernel()
         tk.let_next_kernel_start()
-        return Chain(maps, pipes, first, second, turns, outbox, tiling)
+        return Chain(maps, pipes, first, second, turns, outbox)
 
     @cute.jit
     def fill(self, index: tuple[Any, ...], batch: tuple[Any, ...], steps: Int32) -> None:
         """Load tile `index` of `a`, and `steps` tiles of matrix `batch` of `b` and of `c`."""
         (a, b, c, _), (a_pipe, b_pipe, c_pipe) = self.maps, self.pipes
+        if const_expr(a_pipe.stages == 1):
+            tma.prefetch(a[index])
         tma.fill(b_pipe, b[(*batch, 0, 0)])
         tma.fill(a_pipe, a[index])
         for step in cutlass.range(1, steps, unroll=1):
@@ -97,50 +61,30 @@ class Chain:
         """
         first, second, turns = self.first, self.second, self.turns
         (a_pipe, b_pipe, c_pipe), dtype = self.pipes, self.maps[0].tile.dtype
-        held = a_pipe.wait()
-        a = held.tiles[0]
-        if const_expr(self.tiling.a_in_registers):
-            a = tk.Fragment.load(a, like=first.role)
-            held.release()
+        a, b = a_pipe.wait(), b_pipe.wait()
         first.begin()
-        _multiply(first, a, b_pipe.wait())
-        state, tile, factor = f(state, 0, first.read())
+        first.mma(*a.tiles, *b.tiles, release=b)
+        state, tile, _ = f(state, 0, first.read())
+        middle = tile.to(dtype)
         second.begin()
-        if const_expr(self.tiling.loop == 0):
+        for step in cutlass.range(1, steps, unroll=1):
+            b = b_pipe.wait()
+            turns.wait()
+            first.begin()
+            first.mma(*a.tiles, *b.tiles, release=b)
+            c = c_pipe.wait()
+            second.mma(middle, *c.tiles)
+            turns.pass_on()
+            state, tile, factor = f(state, step, first.read())
+            second.wait(release=c)
             middle = tile.to(dtype)
-            for step in cutlass.range(1, steps, unroll=1):
-                b = b_pipe.wait()
-                turns.wait()
-                first.begin()
-                _multiply(first, a, b)
-                _multiply(second, middle, c_pipe.wait())
-                turns.pass_on()
-                state, tile, factor = f(state, step, first.read())
-                second.wait()
-                middle = tile.to(dtype)
-                if const_expr(factor is not None):
+            if const_expr(factor is not None):
+                # Most factors are 1, but only for wide sums is that worth finding out.
+                if second.shape[1] <= 128 or (factor < 1.0).any():
                     second.write(second.read() * factor)
-            if const_expr(not self.tiling.a_in_registers):
-                held.release()
-            _multiply(second, middle, c_pipe.wait())
-        else:
-            middle, c = tile.to(dtype), c_pipe.wait()
-            for step in cutlass.range(1, steps, unroll=1):
-                b = b_pipe.wait()
-                turns.wait()
-                first.begin()
-                _multiply(first, a, b)
-                _multiply(second, middle, c)
-                turns.pass_on()
-                state, tile, factor = f(state, step, first.read())
-                c = c_pipe.wait()
-                second.wait()
-                middle = tile.to(dtype)
-                if const_expr(factor is not None):
-                    second.write(second.read() * factor)
-            if const_expr(not self.tiling.a_in_registers):
-                held.release()
-            _multiply(second, middle, c)
+        a.release()
+        c = c_pipe.wait()
+        second.mma(middle, *c.tiles, release=c)
         return state, second.read()
 
     def store(self, index: tuple[Any, ...], result: tk.Fragment) -> None:
@@ -148,7 +92,3 @@ class Chain:
             self.outbox.store(index, result)
         else:
             result.store(self.maps[3], index)
-
-
-def _multiply(sums: mma.Accumulator, left: Any, right: Any) -> None:
-    sums.mma(left, *right.tiles, release=right)

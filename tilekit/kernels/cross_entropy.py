@@ -10,9 +10,8 @@ from cutlass import Constexpr, Float32, Int32, Int64, const_expr, cute, select_
 import tilekit as tk
 from tilekit import warp
 from tilekit.kernels import gemm
-from tilekit.kernels.online_softmax import LOWEST, OnlineSoftmax
+from tilekit.kernels.online_softmax import LOWEST, OnlineSoftmax, merge
 from tilekit.kernels.output import Output
-from tilekit.kernels.rows import merge_softmaxes
 from tilekit.kernels.tiling import Config
 
 _THREADS = 1024
@@ -35,7 +34,7 @@ class _LogSumExp(Output):
             logit = tk.where(logits.column_indices().equals(target), logits, 0.0).sum(1)
             logit.store(picked, (m, 0), where=here)
         softmax, _, _ = OnlineSoftmax.start(rows, logits).take(logits, math.log2(math.e))
-        return softmax.top + softmax.total.map(lambda x: cute.math.log(x, fastmath=True))
+        return softmax.top + softmax.total().map(lambda x: cute.math.log(x, fastmath=True))
 
 
 @cute.kernel
@@ -49,8 +48,8 @@ def _losses_kernel(
     if row < parts.shape[0]:
         own = tk.vector([Float32(LOWEST), Float32(0)])
         for tile in cutlass.range(warp.lane(), parts.shape[1], 32, unroll=4):
-            own = merge_softmaxes(own, tk.vector([parts[row, tile], Float32(1)]))
-        top, total = warp.reduce(own, merge_softmaxes).to_elements()
+            own = merge(own, tk.vector([parts[row, tile], Float32(1)]))
+        top, total = warp.reduce(own, merge).to_elements()
         if warp.lane() == 0:
             label, loss = Int64(target[row, 0]), top - losses[row, 0] + cute.math.log(total)
             loss = select_((label >= 0) & (label < classes), loss, Float32(math.nan))

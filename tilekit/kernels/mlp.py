@@ -5,7 +5,8 @@ from typing import Any
 from cutlass import Constexpr, Int32, cute
 
 import tilekit as tk
-from tilekit.kernels.chain import Chain, Tiling
+from tilekit.kernels.chain import Chain
+from tilekit.kernels.tiling import ChainConfig
 
 
 def _activate(state: None, step: Int32, hidden: tk.Fragment) -> tuple[None, tk.Fragment, None]:
@@ -13,8 +14,8 @@ def _activate(state: None, step: Int32, hidden: tk.Fragment) -> tuple[None, tk.F
 
 
 @cute.kernel
-def mlp_kernel(maps: tuple[Any, ...], order: tk.TileOrder, tiling: Constexpr[Tiling]) -> None:
-    chain, steps = Chain.start(maps, tiling), maps[1].count(0)
+def mlp_kernel(maps: tuple[Any, ...], order: tk.TileOrder, config: Constexpr[ChainConfig]) -> None:
+    chain, steps = Chain.start(maps, config), maps[1].count(0)
 
     def load() -> None:
         for turn in order.mine():
@@ -25,7 +26,7 @@ def mlp_kernel(maps: tuple[Any, ...], order: tk.TileOrder, tiling: Constexpr[Til
             _, sums = chain.multiply(steps, _activate, None)
             chain.store(order[turn], sums)
 
-    tiling.team.run(load=load, math=math)
+    config.team.run(load=load, math=math)
 
 
 @cute.jit
@@ -35,10 +36,10 @@ def mlp(
     w2: cute.Tensor,
     out: cute.Tensor,
     stream: Any,
-    tiling: Constexpr[Tiling],
+    config: Constexpr[ChainConfig],
 ) -> None:
-    """`x` and `out` are at most `tiling.width` wide."""
-    maps = tiling.maps(x, w1, w2, out)
-    order = tk.TileOrder(maps[0].count(0), 1, cluster=tiling.cluster)
-    kernel = mlp_kernel(maps, order, tiling)
-    tiling.team.launch(kernel, grid=order.grid, cluster=tiling.cluster, stream=stream, use_pdl=True)
+    """`x` and `out` are at most `config.width` wide."""
+    maps = config.maps(x, w1, w2, out)
+    order = tk.TileOrder(maps[0].count(0), 1)
+    kernel = mlp_kernel(maps, order, config)
+    config.team.launch(kernel, grid=order.grid, stream=stream, use_pdl=True)

@@ -1,6 +1,8 @@
 """The softmax of rows whose columns arrive a tile at a time."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 from cutlass import Float32, cute
 
@@ -12,16 +14,29 @@ LOWEST = -3.4028234e38
 _LARGE = 1024.0
 
 
+def exp(x: Any) -> Any:
+    return tk.exp2(x * math.log2(math.e))
+
+
+def merge(left: cute.TensorSSA, right: cute.TensorSSA) -> cute.TensorSSA:
+    """Each is a maximum, and the sum of the exponentials of some values less that."""
+    top = cute.arch.fmax(left[0], right[0])
+    return tk.vector([top, left[1] * exp(left[0] - top) + right[1] * exp(right[0] - top)])
+
+
 @dataclass(frozen=True)
 class OnlineSoftmax:
     """For each row, the largest score so far, and the sum of 2^(scale * (score - top))."""
 
     top: tk.Fragment
-    total: tk.Fragment
+    sums: tk.Fragment
+    """In 8 parts, which each thread can add to alone."""
 
     @staticmethod
     def start(rows: int, role: tk.Role | tk.Fragment) -> "OnlineSoftmax":
-        return OnlineSoftmax(*(tk.Fragment.full((rows, 1), x, role) for x in (LOWEST, 0.0)))
+        return OnlineSoftmax(
+            tk.Fragment.full((rows, 1), LOWEST, role), tk.Fragment.full((rows, 8), 0.0, role)
+        )
 
     @cute.jit
     def take(
@@ -33,4 +48,7 @@ class OnlineSoftmax:
         if (shift * shift > _LARGE**2).any():  # The rounding of `shift` would show.
             scores, shift = scores - top, top * 0.0
         weights = (scores * scale - shift).map(tk.exp2)
-        return OnlineSoftmax(top, self.total * decay + weights.sum(1)), weights, decay
+        return OnlineSoftmax(top, self.sums * decay + weights.fold("add")), weights, decay
+
+    def total(self) -> tk.Fragment:
+        return self.sums.sum(1)

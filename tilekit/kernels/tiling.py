@@ -1,9 +1,12 @@
-"""How a GEMM is cut up among blocks and warps."""
+"""How a GEMM, or a chain of two, is cut up among blocks and warps."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from cutlass import cute
+
 import tilekit as tk
+from tilekit import tma
 
 BAND_ROWS = 2048
 """With so many rows to a band, the tiles in flight form about a square."""
@@ -11,6 +14,7 @@ BAND_ROWS = 2048
 _SM_BYTES = 228 * 1024
 _OTHER_BYTES = 2048  # Of each block: the driver's, and barriers.
 _MAX_STAGES = 8
+_BUDGETS = {8: (232, 40), 12: (160, 32)}  # By the warps that multiply: theirs, and the loader's.
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Config:
     def team(self) -> tk.Team:
         copies = 2 if self.overlap == "ping-pong" else 1
         warps = 4 if copies > 1 else 8 if self.m % 128 == 0 else self.m // 16
-        most, few = {8: (232, 40), 12: (160, 32)}.get(warps * copies, (None, None))
+        most, few = _BUDGETS.get(warps * copies, (None, None))
         math = tk.Role(warps, most, copies=copies)
         return tk.Team(math=math, load=tk.Role(1, few), issue=tk.Role(1, few))
 
@@ -69,3 +73,33 @@ class Config:
         outbox = piece_bytes * math.all_copies.warps
         stages = self.stages or min((free - outbox) // stage_bytes, _MAX_STAGES)
         return stages, min((free - stages * stage_bytes) // max(outbox, 1), 4)
+
+
+@dataclass(frozen=True)
+class ChainConfig:
+    """A block takes `m` rows of `a`, and in each step `n` rows of `b` and columns of `c`."""
+
+    m: int
+    n: int
+    width: int
+    """Of `a`, and of the result."""
+    stages: tuple[int, int, int] = (2, 2, 2)
+    """For `a`, `b` and `c`."""
+    outbox: bool = True
+    """Whether there is room for one. If not, the result goes straight from registers."""
+
+    @property
+    def team(self) -> tk.Team:
+        most, few = {**_BUDGETS, 8: (240, 24)}.get(self.m // 16, (None, None))
+        return tk.Team(math=tk.Role(self.m // 16, most), load=tk.Role(1, few))
+
+    def maps(self, *tensors: cute.Tensor) -> tuple[Any, ...]:
+        """Those of `a`, `b`, `c` and the result, which have the same number of batch axes."""
+        (a, b, c, out), batch = tensors, [None] * (cute.rank(tensors[0]) - 2)
+        kind = tma.Map if out.iterator.alignment >= 16 else tma.UnalignedMap
+        return (
+            tma.Map(a, (*batch, self.m, self.width)),
+            tma.Map(b, (*batch, self.n, self.width)),
+            tma.Map(c, (*batch, self.width, self.n)),
+            kind(out, (*batch, 16, 64)) if self.outbox else out,
+        )

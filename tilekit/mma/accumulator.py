@@ -132,17 +132,11 @@ class Accumulator:
         """
         call = "Accumulator.mma"
         self.issuer.require_caller(call)
-        stages = release if isinstance(release, tuple) else (release,)
-        require(
-            all(isinstance(stage, FullStage) for stage in stages),
-            f"{call}: `release` takes what `pipeline.wait()` returned.",
-        )
+        stages = _noted(call, release)
         if scales is not None or isinstance(a, Tmem):
             target.UMMA.require(f"{call} with scales or from tensor memory")
         if analysis.unreachable():
             return
-        for stage in stages:
-            stage.note_release(call)
         if not stages:
             warps_with_mmas_in_flight().update(self.issuer.warp_range)
         if isinstance(self.sums, TmemSums):
@@ -162,9 +156,16 @@ class Accumulator:
             return Fragment(cute.full(count, 0, self.dtype), self.shape, self.role)
         return self.sums.read()
 
-    def wait(self) -> None:
-        """On Hopper: wait as `read` does, and release the stages that the MMAs were reading."""
-        self._in_registers("Accumulator.wait").wait()
+    def wait(self, *, release: FullStage | tuple[FullStage, ...] = ()) -> None:
+        """On Hopper: wait as `read` does, and release the stages that the MMAs were reading.
+
+        `release` names more, which no later MMA and no load reads. An `mma` that is left to release
+        a stage waits for the one before it, and this way it does not.
+        """
+        sums, stages = self._in_registers("Accumulator.wait"), _noted("Accumulator.wait", release)
+        sums.wait()
+        for stage in stages:
+            stage.pipeline.signal_free(stage.index, after_reads=False)
 
     def write(self, fragment: Fragment) -> None:
         """On Hopper: replace the sums, as when rescaling them between two MMAs."""
@@ -181,3 +182,14 @@ class Accumulator:
         if not isinstance(self.sums, RegisterSums):
             raise refusal(f"{call} needs sm_90a, but the target is {target.current().name}.")
         return self.sums
+
+
+def _noted(call: str, release: FullStage | tuple[FullStage, ...]) -> tuple[FullStage, ...]:
+    stages = release if isinstance(release, tuple) else (release,)
+    require(
+        all(isinstance(stage, FullStage) for stage in stages),
+        f"{call}: `release` takes what `pipeline.wait()` returned.",
+    )
+    for stage in () if analysis.unreachable() else stages:
+        stage.note_release(call)
+    return stages

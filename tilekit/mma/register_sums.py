@@ -66,7 +66,10 @@ class RegisterSums:
         return self.role.active()
 
     def mma(self, a: Any, b: cute.Tensor, stages: tuple[FullStage, ...]) -> None:
-        left, right = a if isinstance(a, Fragment) else wgmma.Descriptor(a), wgmma.Descriptor(b)
+        left, right = (
+            a if isinstance(a, Fragment) else wgmma.Descriptor(a).pinned(),
+            wgmma.Descriptor(b),
+        )
         ks = k_steps(self.shape, left.shape, right.shape, right.dtype)
         operands = [
             [self._a(left, slab, k, ks.step) for k in ks] for slab in range(len(self.slabs))

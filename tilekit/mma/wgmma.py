@@ -1,9 +1,10 @@
 """Hopper's warpgroup MMA, one instruction a call. All four warps of a warpgroup call."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from cutlass import AddressSpace, Boolean, Int64, Uint32, cute
+from cutlass import AddressSpace, Boolean, Int32, Int64, Uint32, cute
 
 from tilekit import _dsl, analysis, numeric, ptx, target, trace, warp
 from tilekit.errors import UsageError, require, require_constant, user_line
@@ -18,6 +19,15 @@ _SWIZZLE_CODES = {0: 0, 128: 1, 64: 2, 32: 3}
 @dataclass(frozen=True, init=False)
 class Descriptor(SharedOperand):
     """A (rows, K) tile in shared memory, as WGMMA addresses it."""
+
+    def pinned(self) -> "Descriptor":
+        """The same, with its parts worked out from here on.
+
+        Out of a loop, the compiler would hoist two registers for each instruction along K.
+        """
+        pinned = copy.copy(self)
+        vars(pinned).update(start=ptx.emit("mov.b32", Int32, self.start))
+        return pinned
 
     def bits(self) -> Int64:
         """The 64-bit descriptor."""

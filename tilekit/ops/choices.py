@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +13,14 @@ import numpy
 from tilekit.kernels.tiling import Config
 from tilekit.ops.costs import LINE, Choice, Gpu, Model, Problem, packing_nanoseconds
 
-Filter = Callable[[Config], bool]
-
 _PARTS = (2, 3, 4, 6, 8, 16)
 _SHARE_A, _SHARE_B, _SPLIT = (1, 2, 1), (2, 1, 1), (1, 1, 2)
 
-# Values of M to plan for: round ones count twice, being the commonest.
+# Values of M to plan for: round ones count more, and those of decoding most.
+_POWERS = 2.0 ** numpy.arange(3, 15)
+_RAGGED = numpy.concatenate([numpy.geomspace(12, 200, 16), numpy.geomspace(200, 16000, 96)])
 _LADDER = numpy.concatenate(
-    [*[2.0 ** numpy.arange(3, 15)] * 2, numpy.geomspace(12, 12000, 36) // 8 * 8 + 8]
+    [*[_POWERS] * 3, *[_POWERS[:2]] * 16, 3 * _POWERS[5:10], 5 * _POWERS[5:9], _RAGGED // 8 * 8 + 8]
 )
 
 
@@ -68,18 +69,20 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     return replace(config, overlap=overlap, promote=promote, trim=trim, blocks=gpu.multiprocessors)
 
 
-def candidates(problem: Problem, gpu: Gpu, suits: Filter | None = None) -> list[list[Choice]]:
-    """The choices for a problem of this kind, grouped by the kernel that they run.
-
-    With `suits`, only configurations that pass it, and those without a swap or stream-K.
-    """
+def candidates(problem: Problem, gpu: Gpu) -> list[list[Choice]]:
+    """The choices for a problem of this kind, grouped by the kernel that they run."""
     kernels = []
     for tile, stream_k in _tiles(LINE // problem.itemsize):
-        config = _adapted(tile, problem, gpu)
-        if config and (not suits or (suits(config) and not config.swap)):
+        if config := _adapted(tile, problem, gpu):
             kernels.append([Choice(config)])
-            kernels += [[Choice(config, parts) for parts in _PARTS]] * (stream_k and not suits)
+            kernels += [[Choice(config, parts) for parts in _PARTS]] * stream_k
     return kernels
+
+
+def fastest_of(tiles: Iterable[Config], problem: Problem, gpu: Gpu) -> Config:
+    """For another kernel on the GEMM's main loop, which has a short list of its own."""
+    choices = [Choice(config) for tile in tiles if (config := _adapted(tile, problem, gpu))]
+    return choices[int(Model(choices).nanoseconds(problem, gpu).argmin())].config
 
 
 def _sized(problem: Problem, size: Any, transposed: bool) -> Problem:
@@ -92,31 +95,28 @@ def _sized(problem: Problem, size: Any, transposed: bool) -> Problem:
 
 
 @functools.lru_cache(maxsize=1024)
-def _shortlist(
-    problem: Problem, gpu: Gpu, transposed: bool, suits: Filter | None
-) -> tuple[list[Choice], Model]:
+def _shortlist(problem: Problem, gpu: Gpu, transposed: bool) -> tuple[list[Choice], Model]:
     """The choices of the few kernels that together come closest to the best for every M.
 
     With the kernels that pack operands, and that for a single row, they make a dozen at most.
     """
-    kernels = candidates(problem, gpu, suits)
+    kernels = candidates(problem, gpu)
     model = Model([choice for kernel in kernels for choice in kernel])
     times = model.nanoseconds(_sized(problem, _LADDER, transposed), gpu)
     times = numpy.minimum.reduceat(times, numpy.cumsum([0, *map(len, kernels[:-1])]))
-    losses, chosen = (times / times.min(0)) ** 4, set()
-    best = numpy.full(len(_LADDER), math.inf)
-    for _ in range(11 if problem.k_major[transposed] else 9):
-        chosen.add(pick := int(numpy.minimum(losses, best).sum(1).argmin()))
-        best = numpy.minimum(losses[pick], best)
-    choices = [choice for kernel in sorted(chosen) for choice in kernels[kernel]]
+    losses, count = (times / times.min(0)) ** 12, 11 if problem.k_major[transposed] else 9
+    chosen: deque[int] = deque(maxlen=count - 1)
+    for _ in range(3 * count):  # Each pick is made again, twice, in the light of the others.
+        others = list(chosen)
+        best = losses[others].min(0, initial=math.inf)
+        chosen.append(pick := int(numpy.minimum(losses, best).sum(1).argmin()))
+    choices = [choice for kernel in sorted({*others, pick}) for choice in kernels[kernel]]
     return choices, Model(choices)
 
 
-def choose(
-    problem: Problem, gpu: Gpu, transposed: bool = False, suits: Filter | None = None
-) -> tuple[Choice, tuple[bool, ...]]:
+def choose(problem: Problem, gpu: Gpu, transposed: bool = False) -> tuple[Choice, tuple[bool, ...]]:
     """The fastest choice, and for each operand whether to copy it into aligned rows first."""
-    choices, model = _shortlist(_sized(problem, 0, transposed), gpu, transposed, suits)
+    choices, model = _shortlist(_sized(problem, 0, transposed), gpu, transposed)
     options = []
     for packs in itertools.product(*([False, True][: 1 + each] for each in problem.misaligned)):
         a, b = (was and not packed for was, packed in zip(problem.misaligned, packs, strict=True))

@@ -17,6 +17,13 @@ from tilekit.runtime.plans import Launch
 
 Tensor = torch.Tensor
 Pair = int | tuple[int, int]
+TILES = (
+    *(Config(m, n, overlap="backlog") for m, n in ((128, 256), (256, 128), (128, 128), (128, 64))),
+    *(Config(192, n, overlap="ping-pong") for n in (128, 64)),
+    *(Config(m, n, cluster=(1, 1, 2)) for m, n in ((128, 128), (128, 64), (64, 64))),
+    Config(64, 128),
+    Config(64, 64),
+)
 
 _kernel = runtime.function(conv.conv2d, aligned_ends=["out"])
 
@@ -69,10 +76,6 @@ def _result(x: Tensor, w: Tensor, **window: int) -> Tensor:
     return x.new_empty(x.shape[0], *sides, w.shape[0]).permute(0, 3, 1, 2)
 
 
-def _suits(config: Config) -> bool:
-    return config.k == 64
-
-
 def _bind(
     x: Tensor,
     w: Tensor,
@@ -89,8 +92,14 @@ def _bind(
     tensors.append(pixels := forward.written(out.permute(0, 2, 3, 1).view(-1, filters), out))
     depth = math.prod(taps) * math.ceil(channels / 64) * 64
     aligned = TensorKind.of(pixels.tensor, ends=False).aligned
-    problem = Problem(len(pixels.tensor), filters, depth, aligned_output=aligned)
-    config = gemms.config_for(problem, x.device, _suits)
+    problem = Problem(
+        len(pixels.tensor),
+        filters,
+        depth,
+        aligned_output=aligned,
+        repeats=max(math.prod(taps) / (stride_h * stride_w), 1),
+    )
+    config = gemms.config_for(TILES, problem, x.device)
     config = replace(config, k=next(k for k in (16, 32, 64) if k >= min(channels, 64)))
     window = (stride_h, stride_w), (padding_h, padding_w), (dilation_h, dilation_w)
     return forward.bind(_kernel, tensors, tuple(taps), *window, config)

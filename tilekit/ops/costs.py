@@ -50,6 +50,8 @@ class Problem:
     """Whether the epilogue's operands take many registers."""
     float8: bool = False
     promote: bool = False
+    repeats: float = 1
+    """How often each element of `a` occurs in it, as among the patches of a convolution."""
 
 
 class Choice(NamedTuple):
@@ -170,7 +172,7 @@ class Model:
         energy = cycles * r.power * (1 + r.read_power * 256 / self.n) + traffic * r.port_power
         busy = _blend(r.power_overlap, sm, all_steps * energy / gpu.multiprocessors)
 
-        read = (problem.m + problem.n) * problem.k * problem.itemsize
+        read = (problem.m / problem.repeats + problem.n) * problem.k * problem.itemsize
         read = read * (1 + r.short_reads * (self.k * problem.itemsize <= LINE))
         written = problem.m * problem.n * problem.out_itemsize * r.write
         memory = problem.batch * (read + written) / (gpu.bandwidth * r.memory)

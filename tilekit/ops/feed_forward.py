@@ -8,10 +8,9 @@ from tilekit import numeric, runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import mlp as mlp_kernels
 from tilekit.kernels import swiglu as swiglu_kernels
-from tilekit.kernels.chain import Tiling
-from tilekit.kernels.tiling import Config
+from tilekit.kernels.tiling import ChainConfig, Config
 from tilekit.ops import forward, gemms, operands, rules
-from tilekit.ops.costs import Problem
+from tilekit.ops.costs import Gpu, Problem
 from tilekit.ops.products import matmul
 from tilekit.runtime.arguments import TensorKind
 from tilekit.runtime.plans import Launch
@@ -45,8 +44,9 @@ def _mlp_result(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
     return x.new_empty(*x.shape[:-1], w2.shape[0])
 
 
-def mlp_tiling(rows: int, width: int) -> Tiling:
-    return Tiling(128, 64 if width > 128 else 128, math.ceil(width / 64) * 64)
+def mlp_config(rows: int, width: int, gpu: Gpu) -> ChainConfig:
+    m, width = 128 if rows > 64 * gpu.multiprocessors else 64, math.ceil(width / 64) * 64
+    return ChainConfig(m, 128, width) if width <= 128 else ChainConfig(m, 64, width, (1, 2, 2))
 
 
 def _bind_mlp(x: Tensor, w1: Tensor, w2: Tensor, out: Tensor) -> Launch:
@@ -56,7 +56,9 @@ def _bind_mlp(x: Tensor, w1: Tensor, w2: Tensor, out: Tensor) -> Launch:
         return lambda x, w1, w2, out: matmul(matmul(x, w1.T, epilogue=numeric.gelu), w2.T, out=out)
     tensors = [operands.rows(x), *(operands.readable(w, w, (-1, -2)) for w in (w1, w2))]
     tensors.append(forward.written(out.view(-1, out.shape[-1]), out))
-    return forward.bind(_mlp_kernel, tensors, mlp_tiling(len(tensors[0].tensor), width))
+    return forward.bind(
+        _mlp_kernel, tensors, mlp_config(len(tensors[0].tensor), width, Gpu.of(x.device))
+    )
 
 
 def _swiglu_result(x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
@@ -70,9 +72,19 @@ def _swiglu_result(x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
     return x.new_empty(*x.shape[:-1], w_gate.shape[0])
 
 
-def _stacks(config: Config) -> bool:
-    """Whether its tile of B can be half gate and half up, with both halves in each thread."""
-    return config.k == 64 and config.n % 32 == 0 and config.cluster[2] == 1
+def _swiglu_tiles(rows: int, columns: int, gpu: Gpu) -> list[Config]:
+    """Each tile is half gate and half up, and `columns` counts both."""
+    if rows <= 64:  # Memory is the limit, so the SMs should have equal shares of the weights.
+
+        def share(n: int) -> int:
+            return math.ceil(columns / (n * gpu.multiprocessors)) * (n + 16)
+
+        return [Config(64, min(range(32, 257, 16), key=share))]
+    return [
+        *(Config(128, n, overlap="backlog") for n in (256, 224, 176, 128, 64)),
+        *(Config(128, 192, cluster=(1, y, 1), overlap="ping-pong") for y in (1, 2)),
+        *(Config(64, n) for n in (128, 64)),
+    ]
 
 
 def _bind_swiglu(x: Tensor, w_gate: Tensor, w_up: Tensor, out: Tensor) -> Launch:
@@ -81,7 +93,8 @@ def _bind_swiglu(x: Tensor, w_gate: Tensor, w_up: Tensor, out: Tensor) -> Launch
     (m, k), n = tensors[0].tensor.shape, 2 * len(w_gate)
     aligned = TensorKind.of(tensors[3].tensor, ends=False).aligned
     problem = Problem(m, n, k, out_itemsize=1, aligned_output=aligned, epilogue=0.4)
-    return forward.bind(_swiglu_kernel, tensors, gemms.config_for(problem, x.device, _stacks))
+    config = gemms.config_for(_swiglu_tiles(m, n, Gpu.of(x.device)), problem, x.device)
+    return forward.bind(_swiglu_kernel, tensors, config)
 
 
 _mlp = forward.op("mlp", _mlp_result, _bind_mlp)

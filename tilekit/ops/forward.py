@@ -42,7 +42,8 @@ def op(name: str, result: Callable[..., torch.Tensor], bind: Callable[..., Launc
         return run
 
     def traced(out: None, **arguments: Any) -> torch.Tensor:
-        registered(out=(empty := result(**arguments)), **arguments)
+        empty, values = result(**arguments), list(arguments.values())
+        registered(*values[:place], empty, *values[place:])  # Dynamo would object to `out=`.
         return empty
 
     plan.__name__, vars(plan)["__signature__"] = name, signature

@@ -83,12 +83,12 @@ def default_config(arch: str, itemsize: int = 2) -> Config:
     raise UsageError(f"A product needs {target.WGMMA_OR_UMMA.targets}, but the target is {arch}.")
 
 
-def config_for(problem: costs.Problem, device: torch.device, suits: choices.Filter) -> Config:
-    """For another kernel on the GEMM's main loop: no swap, no stream-K, and one that `suits`."""
+def config_for(tiles: Sequence[Config], problem: costs.Problem, device: torch.device) -> Config:
+    """The fastest of some configurations. Blackwell has no model, and takes a plain one."""
     arch = runtime.local_arch(device.index)
     if not target.WGMMA.present_on(Arch[arch]):
-        return replace(default_config(arch), cluster=(1, 1, 1), pair=False)
-    return choices.choose(problem, costs.Gpu.of(device), suits=suits)[0].config
+        return replace(default_config(arch), n=128, cluster=(1, 1, 1), pair=False)
+    return choices.fastest_of(tiles, problem, costs.Gpu.of(device))
 
 
 def problem_of(

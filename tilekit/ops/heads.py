@@ -2,18 +2,32 @@
 
 import math
 
+import numpy
 import torch
 from cutlass import Constexpr
 
 from tilekit import runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import attention as kernels
-from tilekit.kernels.chain import Tiling
+from tilekit.kernels.tiling import ChainConfig
 from tilekit.ops import forward, operands, rules
+from tilekit.ops.costs import Gpu
 from tilekit.runtime.plans import Launch
 
 Tensor = torch.Tensor
 WIDTHS = (64, 128, 256)
+
+# The microseconds that each takes for a step, and besides for a tile, on an H200.
+CONFIGS = {
+    ChainConfig(192, 128, 64): (1.4, 1.0),
+    ChainConfig(128, 128, 64): (1.1, 0.5),
+    ChainConfig(64, 128, 64, (2, 4, 4)): (0.8, 0.5),
+    ChainConfig(128, 128, 128): (1.48, 1.2),
+    ChainConfig(64, 128, 128): (1.0, 0.8),
+    ChainConfig(128, 80, 256, (1, 2, 2), outbox=False): (1.65, 3.5),
+    ChainConfig(128, 64, 256, (1, 2, 2)): (1.37, 2.5),
+    ChainConfig(64, 80, 256, (1, 2, 2)): (1.1, 2),
+}
 
 _kernel = runtime.function(kernels.attention, aligned_ends=["out"])
 
@@ -58,9 +72,21 @@ def _result(q: Tensor, k: Tensor, v: Tensor, scale: float, is_causal: bool) -> T
     return q.new_empty(q.shape)
 
 
-def tiling_for(q: Tensor, keys: int, causal: bool) -> Tiling:
-    width = q.shape[3]
-    return Tiling(128, 64 if width == 256 else 128, width)
+def config_for(shape: torch.Size, keys: int, causal: bool, gpu: Gpu) -> ChainConfig:
+    """The one whose busiest SM should finish first."""
+    batch, heads, queries, width = shape
+
+    def microseconds(config: ChainConfig) -> float:
+        ends = config.m * numpy.arange(1, math.ceil(queries / config.m) + 1)
+        seen = numpy.minimum(ends if causal else ends + keys, keys)
+        step, tile = CONFIGS[config]
+        tiles = numpy.ceil(seen / config.n) * step + tile
+        rounds = batch * heads * len(tiles) / gpu.multiprocessors
+        if causal:  # The shares are even, but for about half of the last round's range.
+            return max(tiles.max(), (rounds + 0.5 / rounds) * tiles.mean() * (rounds > 1))
+        return math.ceil(rounds) * tiles.mean()
+
+    return min((config for config in CONFIGS if config.width == width), key=microseconds)
 
 
 def _bind(
@@ -72,8 +98,8 @@ def _bind(
         queries, results = (x.view(batch, k.shape[1], heads // k.shape[1], width) for x in (q, out))
     tensors = [operands.readable(*each) for each in ((queries, q), (k, k), (v, v))]
     tensors.append(forward.written(results, out))
-    tiling = tiling_for(queries, k.shape[2], is_causal)
-    launch, default = forward.bind(_kernel, tensors, 1.0, is_causal, tiling), 1 / math.sqrt(width)
+    config = config_for(queries.shape, k.shape[2], is_causal, Gpu.of(q.device))
+    launch, default = forward.bind(_kernel, tensors, 1.0, is_causal, config), 1 / math.sqrt(width)
     return lambda q, k, v, out, scale: launch(q, k, v, out, scale or default)
 
 

@@ -16,6 +16,7 @@ from tilekit.runtime.plans import Launch
 
 Tensor = torch.Tensor
 _CALL = "linear_cross_entropy"
+TILES = Config(128, 144, overlap="ping-pong"), Config(64, 192), Config(64, 96)
 
 _kernel = runtime.function(cross_entropy)
 
@@ -51,11 +52,6 @@ def _result(x: Tensor, w: Tensor, target: Tensor, ignore_index: int, reduction: 
     return x.new_empty(target.shape if reduction == "none" else (), dtype=torch.float32)
 
 
-def _has_whole_rows(config: Config) -> bool:
-    """Whether a block has all of a tile, and that is wide enough for its one result a row."""
-    return config.cluster[2] == 1 and 64 <= config.n and config.m * config.n <= 128 * 128
-
-
 def _bind(
     x: Tensor,
     w: Tensor,
@@ -69,7 +65,7 @@ def _bind(
     tensors = [operands.rows(x), operands.readable(w, w, (-1, -2))]
     (rows, depth), classes = tensors[0].tensor.shape, len(w)
     problem = Problem(rows, classes, depth, out_itemsize=0, epilogue=1.5)
-    config = gemms.config_for(problem, x.device, _has_whole_rows)
+    config = gemms.config_for(TILES, problem, x.device)
     new_parts, new_losses = (
         outputs.allocator(out.new_empty(rows, columns))
         for columns in (math.ceil(classes / config.n), 1)

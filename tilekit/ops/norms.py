@@ -8,7 +8,8 @@ import torch
 
 from tilekit import runtime
 from tilekit.errors import UsageError
-from tilekit.kernels import rows
+from tilekit.kernels import norms
+from tilekit.kernels.row import Spread
 from tilekit.ops import forward, rules
 from tilekit.runtime.arguments import TensorKind
 from tilekit.runtime.plans import Launch
@@ -16,7 +17,10 @@ from tilekit.runtime.plans import Launch
 Tensor = torch.Tensor
 MAX_LENGTH = 2**18
 
-_softmax_kernel, _rms_norm_kernel = runtime.function(rows.softmax), runtime.function(rows.rms_norm)
+_softmax_kernel, _rms_norm_kernel = (
+    runtime.function(norms.softmax),
+    runtime.function(norms.rms_norm),
+)
 
 
 def softmax(x: Tensor) -> Tensor:
@@ -51,16 +55,19 @@ def _result(call: str, x: Tensor, **weights: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
 
-def spread_for(length: int, *tensors: Tensor) -> rows.Spread:
-    """About 32 elements to a thread, or 64 once a row fills a block."""
+def spread_for(length: int, *tensors: Tensor) -> Spread:
+    """32 elements to a thread, or more where a cluster would otherwise be large."""
     kinds = [TensorKind.of(tensor, ends=True) for tensor in tensors]
     contiguous = all(kind.contiguous == kind.rank - 1 for kind in kinds)
     aligned = contiguous and all(kind.aligned_ends for kind in kinds)
-    ragged = contiguous and not aligned and length > 256
+    ragged = contiguous and not aligned and length > 128
     unit, size = 8 if aligned or ragged else 1, 1 << (length - 1).bit_length()
-    threads = 512 if size > 2**17 else min(max(size // 32, 32 if ragged else 4), 256)
-    blocks = max(size // (64 * threads), 1)
-    return rows.Spread(threads, math.ceil(length / (blocks * threads * unit)), unit, blocks, ragged)
+    threads = min(max(size // 32, 32 if ragged else min(size // 16, 16), 4), 256)
+    blocks = min(max(size // (32 * threads), 1), 8)
+    if unit == 1:
+        threads *= 1 + (size > 2**17)
+    vectors = math.ceil(length / (blocks * threads * unit))
+    return Spread(threads, vectors, unit, blocks, ragged, shared=unit > 1 and size > 2**14)
 
 
 def _bind(kernel: runtime.Function, given: Sequence[Tensor], *scalars: float) -> Launch:

@@ -51,7 +51,7 @@ class TriangleOrder(TileOrder):
     def mine(self) -> Any:
         self._require_cluster()
         turns = (self.groups - 1) * self._turns_in(self.group) + self._turns_in(self.last_group)
-        return cutlass.range(Int32(turns), unroll=1)
+        return cutlass.range(Int32(select_(math.prod(self.batch) == 0, Uint32(0), turns)), unroll=1)
 
     def __getitem__(self, turn: Any) -> tuple[Int32, ...]:
         each = self._turns_in(self.group)

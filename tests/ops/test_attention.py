@@ -37,6 +37,8 @@ def check(q, k, v, **options):
 SIZES = [
     (1, 1, 1, 1, 1),
     (2, 6, 2, 1, 333),
+    (1, 8, 2, 1, 5000),
+    (2, 2, 2, 70, 1500),
     (1, 2, 2, 7, 300),
     (1, 3, 1, 300, 7),
     (2, 4, 2, 513, 513),
@@ -65,8 +67,9 @@ def test_large_scores_and_scales(dtype):
 
 
 @pytest.mark.gpu
-def test_keys_that_score_minus_infinity_have_no_weight():
-    q, k, v = inputs(1, 2, 2, 300, 400, 128)
+@pytest.mark.parametrize("keys", [400, 4000])
+def test_keys_that_score_minus_infinity_have_no_weight(keys):
+    q, k, v = inputs(1, 2, 2, 300, keys, 128)
     q[..., 0], k[:, 0, :256, 0], k[:, 1, :, 0] = 1, -torch.inf, -torch.inf
     out = ops.attention(q, k, v)
     rest = scaled_dot_product_attention(q[:, :1], k[:, :1, 256:], v[:, :1, 256:])
@@ -111,13 +114,15 @@ def test_every_configuration(config, monkeypatch):
 @pytest.mark.parametrize("config", heads.CONFIGS, ids=str)
 def test_it_compiles_without_spills_or_serialised_mmas(config, causal):
     q = meta(2, 16, 8192, config.width)
-    assert_compiles_cleanly(attention, q, q, q, q, 1.0, causal, config)
+    assert_compiles_cleanly(attention, q, q, q, q, 1.0, None, None, causal, config)
 
 
 def test_blackwell_is_refused():
     q, config = meta(2, 16, 8192, 64), next(iter(heads.CONFIGS))
     with refused("needs sm_90a, but the target is sm_100a"):
-        assert_compiles_cleanly(attention, q, q, q, q, 1.0, False, config, arch="sm_100a")
+        assert_compiles_cleanly(
+            attention, q, q, q, q, 1.0, None, None, False, config, arch="sm_100a"
+        )
 
 
 Q = torch.zeros(1, 4, 8, 64, dtype=BF16)

@@ -6,6 +6,7 @@ from tests.support import assert_equal, refused
 from tilekit import ops
 from tilekit.kernels.conv import conv2d
 from tilekit.kernels.tiling import Config
+from tilekit.ops import convolutions
 
 
 def channels_last(*shape, **options):
@@ -48,10 +49,13 @@ def test_other_formats_are_copied():
     check(x.mT[:, :, ::2], w.mT)
 
 
-@pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
-def test_it_compiles_without_spills(arch):
+@pytest.mark.parametrize(
+    ("arch", "config"),
+    [*(("sm_90a", tile) for tile in convolutions.TILES), ("sm_100a", Config(n=128))],
+)
+def test_it_compiles_without_spills_or_serialised_mmas(arch, config):
     x, window = meta(2, 8, 8, 64), [(3, 3), (1, 1), (1, 1), (1, 1)]
-    assert_compiles_cleanly(conv2d, x, x, x[0, 0], *window, Config(n=128), arch=arch)
+    assert_compiles_cleanly(conv2d, x, x, x[0, 0], *window, config, arch=arch)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,9 @@ import tilekit as tk
 from tilekit import mma, target, tma
 from tilekit.kernels.tiling import ChainConfig
 
+Steps = tuple[Int32, Int32]
+"""The first, and the one after the last. There is at least one."""
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -40,20 +43,21 @@ class Chain:
         return Chain(maps, pipes, first, second, turns, outbox)
 
     @cute.jit
-    def fill(self, index: tuple[Any, ...], batch: tuple[Any, ...], steps: Int32) -> None:
-        """Load tile `index` of `a`, and `steps` tiles of matrix `batch` of `b` and of `c`."""
+    def fill(self, index: tuple[Any, ...], batch: tuple[Any, ...], steps: Steps) -> None:
+        """Load tile `index` of `a`, and those tiles of matrix `batch` of `b` and of `c`."""
         (a, b, c, _), (a_pipe, b_pipe, c_pipe) = self.maps, self.pipes
+        first, end = steps
         if const_expr(a_pipe.stages == 1):
             tma.prefetch(a[index])
-        tma.fill(b_pipe, b[(*batch, 0, 0)])
+        tma.fill(b_pipe, b[(*batch, first, 0)])
         tma.fill(a_pipe, a[index])
-        for step in cutlass.range(1, steps, unroll=1):
+        for step in cutlass.range(first + 1, end, unroll=1):
             tma.fill(b_pipe, b[(*batch, step, 0)])
             tma.fill(c_pipe, c[(*batch, 0, step - 1)])
-        tma.fill(c_pipe, c[(*batch, 0, steps - 1)])
+        tma.fill(c_pipe, c[(*batch, 0, end - 1)])
 
     @cute.jit
-    def multiply(self, steps: Int32, f: Constexpr[Any], state: Any) -> tuple[Any, tk.Fragment]:
+    def multiply(self, steps: Steps, f: Constexpr[Any], state: Any) -> tuple[Any, tk.Fragment]:
         """The last state, and the sums.
 
         `f(state, step, tile)` gives the next state, the new tile, and any factor for earlier sums.
@@ -64,10 +68,10 @@ class Chain:
         a, b = a_pipe.wait(), b_pipe.wait()
         first.begin()
         first.mma(*a.tiles, *b.tiles, release=b)
-        state, tile, _ = f(state, 0, first.read())
+        state, tile, _ = f(state, steps[0], first.read())
         middle = tile.to(dtype)
         second.begin()
-        for step in cutlass.range(1, steps, unroll=1):
+        for step in cutlass.range(steps[0] + 1, steps[1], unroll=1):
             b = b_pipe.wait()
             turns.wait()
             first.begin()

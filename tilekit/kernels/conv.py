@@ -13,10 +13,9 @@ Pair = tuple[int, int]
 
 
 def _boxes(x: tma.Im2colMap, w: tma.Map, index: tuple[Int32, ...], step: Int32) -> tuple[Any, Any]:
-    """The steps go through the channels, and then on to the next tap."""
-    tiles, width = Uint32(x.count(1)), Uint32(x.filter[1])
-    tap, channel = Uint32(step) // tiles, Int32(Uint32(step) % tiles)
-    row, column = Int32(tap // width), Int32(tap % width)
+    """The steps go through the taps, and then on to the next channels."""
+    rest, column = Uint32(step) // Uint32(x.filter[1]), Int32(Uint32(step) % Uint32(x.filter[1]))
+    channel, row = Int32(rest // Uint32(x.filter[0])), Int32(rest % Uint32(x.filter[0]))
     return x[index[0], channel, row, column], w[index[1], row, column, channel]
 
 

@@ -15,7 +15,7 @@ def _activate(state: None, step: Int32, hidden: tk.Fragment) -> tuple[None, tk.F
 
 @cute.kernel
 def mlp_kernel(maps: tuple[Any, ...], order: tk.TileOrder, config: Constexpr[ChainConfig]) -> None:
-    chain, steps = Chain.start(maps, config), maps[1].count(0)
+    chain, steps = Chain.start(maps, config), (0, maps[1].count(0))
 
     def load() -> None:
         for turn in order.mine():

@@ -24,6 +24,11 @@ def merge(left: cute.TensorSSA, right: cute.TensorSSA) -> cute.TensorSSA:
     return tk.vector([top, left[1] * exp(left[0] - top) + right[1] * exp(right[0] - top)])
 
 
+def normalizer(totals: cute.TensorSSA) -> cute.TensorSSA:
+    """What weights are multiplied by. As in torch, scores that are all minus infinity get zeros."""
+    return cute.where(totals > 0.0, cute.math.rcp(totals, approx=True, ftz=True), 0.0)
+
+
 @dataclass(frozen=True)
 class OnlineSoftmax:
     """For each row, the largest score so far, and the sum of 2^(scale * (score - top))."""

@@ -125,9 +125,9 @@ class Row:
             yield vector.to(Float32)
 
     def load(self, tensor: cute.Tensor) -> Iterator[cute.TensorSSA]:
-        """The same places of another tensor. The loads start at once."""
-        loaded = [self._load(*access) for access in self._accesses(tensor)]
-        return (vector.to(Float32) for vector in loaded)
+        """The same places of another tensor. Aligned loads take few registers, and start now."""
+        loads = (self._load(*access) for access in self._accesses(tensor))
+        return (vector.to(Float32) for vector in (loads if self.spread.ragged else list(loads)))
 
     def store(self, vectors: Iterable[cute.TensorSSA]) -> None:
         dtype = self.result.element_type

@@ -18,10 +18,10 @@ from tilekit.runtime.plans import Launch
 Tensor = torch.Tensor
 Pair = int | tuple[int, int]
 TILES = (
-    *(Config(m, n, overlap="backlog") for m, n in ((128, 256), (256, 128), (128, 128), (128, 64))),
-    *(Config(192, n, overlap="ping-pong") for n in (128, 64)),
+    *(Config(128, n, overlap="backlog") for n in (256, 192, 160, 128, 64)),
+    Config(256, 128, overlap="backlog"),
+    *(Config(m, n, overlap="ping-pong") for m, n in ((192, 128), (256, 64))),
     *(Config(m, n, cluster=(1, 1, 2)) for m, n in ((128, 128), (128, 64), (64, 64))),
-    Config(64, 128),
     Config(64, 64),
 )
 

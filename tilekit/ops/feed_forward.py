@@ -27,7 +27,7 @@ def mlp(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
     """`gelu(x @ w1.T) @ w2.T`, with GELU in its tanh form, in bfloat16 or float16.
 
     If `x` and the result are at most 256 wide, the hidden activations stay on the chip. Wider ones
-    take two products. Hopper only, and with no backward.
+    take two products, as do a few thousand rows or less with large weights. Hopper only, and with no backward.
     """
     return _mlp(x, w1, w2, None)
 
@@ -52,13 +52,14 @@ def mlp_config(rows: int, width: int, gpu: Gpu) -> ChainConfig:
 def _bind_mlp(x: Tensor, w1: Tensor, w2: Tensor, out: Tensor) -> Launch:
     rules.require_hopper("mlp", x)
     width = max(x.shape[-1], out.shape[-1])
-    if width > MAX_WIDTH or not w1.numel():
+    rows, gpu = math.prod(x.shape[:-1]), Gpu.of(x.device)
+    # A block goes through all the weights alone, which is slow while most SMs have no rows.
+    few_rows = rows <= 32 * gpu.multiprocessors and w1.numel() > 2**16
+    if width > MAX_WIDTH or few_rows or not w1.numel():
         return lambda x, w1, w2, out: matmul(matmul(x, w1.T, epilogue=numeric.gelu), w2.T, out=out)
     tensors = [operands.rows(x), *(operands.readable(w, w, (-1, -2)) for w in (w1, w2))]
     tensors.append(forward.written(out.view(-1, out.shape[-1]), out))
-    return forward.bind(
-        _mlp_kernel, tensors, mlp_config(len(tensors[0].tensor), width, Gpu.of(x.device))
-    )
+    return forward.bind(_mlp_kernel, tensors, mlp_config(rows, width, gpu))
 
 
 def _swiglu_result(x: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """`attention`."""
 
 import math
+import types
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy
 import torch
@@ -10,7 +13,7 @@ from tilekit import runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import attention as kernels
 from tilekit.kernels.tiling import ChainConfig
-from tilekit.ops import forward, operands, rules
+from tilekit.ops import forward, operands, outputs, rules
 from tilekit.ops.costs import Gpu
 from tilekit.runtime.plans import Launch
 
@@ -24,12 +27,12 @@ CONFIGS = {
     ChainConfig(64, 128, 64, (2, 4, 4)): (0.8, 0.5),
     ChainConfig(128, 128, 128): (1.48, 1.2),
     ChainConfig(64, 128, 128): (1.0, 0.8),
-    ChainConfig(128, 80, 256, (1, 2, 2), outbox=False): (1.65, 3.5),
+    ChainConfig(128, 80, 256, (1, 2, 2), outbox=False): (1.65, 2.6),
     ChainConfig(128, 64, 256, (1, 2, 2)): (1.37, 2.5),
     ChainConfig(64, 80, 256, (1, 2, 2)): (1.1, 2),
 }
 
-_kernel = runtime.function(kernels.attention, aligned_ends=["out"])
+_kernel = runtime.function(kernels.attention, aligned_ends=["out", "sums"])
 
 
 def attention(
@@ -89,6 +92,13 @@ def config_for(shape: torch.Size, keys: int, causal: bool, gpu: Gpu) -> ChainCon
     return min((config for config in CONFIGS if config.width == width), key=microseconds)
 
 
+def _parts(shape: torch.Size, keys: int, config: ChainConfig, gpu: Gpu) -> int:
+    """Among how many blocks to share a tile's keys. Merging them costs about four steps."""
+    tiles, steps = shape[0] * shape[1] * math.ceil(shape[2] / config.m), math.ceil(keys / config.n)
+    parts = max(min(gpu.multiprocessors // tiles, steps // 2), 1)
+    return parts if math.ceil(steps / parts) + 4 <= steps else 1
+
+
 def _bind(
     q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float, is_causal: Constexpr[bool]
 ) -> Launch:
@@ -98,9 +108,16 @@ def _bind(
         queries, results = (x.view(batch, k.shape[1], heads // k.shape[1], width) for x in (q, out))
     tensors = [operands.readable(*each) for each in ((queries, q), (k, k), (v, v))]
     tensors.append(forward.written(results, out))
-    config = config_for(queries.shape, k.shape[2], is_causal, Gpu.of(q.device))
-    launch, default = forward.bind(_kernel, tensors, 1.0, is_causal, config), 1 / math.sqrt(width)
-    return lambda q, k, v, out, scale: launch(q, k, v, out, scale or default)
+    gpu, default = Gpu.of(q.device), 1 / math.sqrt(width)
+    config = config_for(queries.shape, k.shape[2], is_causal, gpu)
+    workspaces: list[Callable[[], Tensor | None]] = [types.NoneType] * 2
+    if not is_causal and (parts := _parts(queries.shape, k.shape[2], config, gpu)) > 1:
+        config, shape = replace(config, outbox=False), (*queries.shape[:2], parts, queries.shape[2])
+        empty = (q.new_empty(*shape, columns, dtype=torch.float32) for columns in (width, 2))
+        workspaces = list(map(outputs.allocator, empty))
+    sums, softmaxes = workspaces
+    launch = forward.bind(_kernel, tensors, 1.0, sums(), softmaxes(), is_causal, config)
+    return lambda q, k, v, out, scale: launch(q, k, v, out, scale or default, sums(), softmaxes())
 
 
 _attention = forward.op("attention", _result, _bind)

@@ -56,18 +56,23 @@ def _result(call: str, x: Tensor, **weights: Tensor) -> Tensor:
 
 
 def spread_for(length: int, *tensors: Tensor) -> Spread:
-    """32 elements to a thread, or more where a cluster would otherwise be large."""
+    """16 or 32 elements to a thread in registers, or for long rows 128 in shared memory."""
     kinds = [TensorKind.of(tensor, ends=True) for tensor in tensors]
     contiguous = all(kind.contiguous == kind.rank - 1 for kind in kinds)
     aligned = contiguous and all(kind.aligned_ends for kind in kinds)
     ragged = contiguous and not aligned and length > 128
     unit, size = 8 if aligned or ragged else 1, 1 << (length - 1).bit_length()
-    threads = min(max(size // 32, 32 if ragged else min(size // 16, 16), 4), 256)
-    blocks = min(max(size // (32 * threads), 1), 8)
-    if unit == 1:
-        threads *= 1 + (size > 2**17)
+    shared = unit > 1 and size > (2**12 if ragged else 2**15)
+    if shared:
+        threads, each = 128, 128
+    elif size > 512:
+        threads, each = min(size // 32, 128 if size <= 2**13 else 256), 32
+    else:
+        threads, each = 32 if ragged else max(size // 16, 4), 16
+    threads *= 1 + (size > 2**17)
+    blocks = min(max(size // (threads * each), 1), 8)
     vectors = math.ceil(length / (blocks * threads * unit))
-    return Spread(threads, vectors, unit, blocks, ragged, shared=unit > 1 and size > 2**14)
+    return Spread(threads, vectors, unit, blocks, ragged, shared)
 
 
 def _bind(kernel: runtime.Function, given: Sequence[Tensor], *scalars: float) -> Launch:

@@ -16,6 +16,8 @@ from tilekit.sync.mbarrier import Mbarrier, allocate_at_entry, require_whole_blo
 from tilekit.target import WARPGROUP
 from tilekit.tile import Tile, stage_of
 
+_NOTHING_HELD = -1
+
 
 def _finish_mmas() -> None:
     ptx.emit("wgmma.wait_group.sync.aligned", 0)
@@ -58,7 +60,6 @@ class Pipeline:
     head: cute.Tensor
     tail: cute.Tensor
     held: cute.Tensor
-    """Whether an MMA in flight has a stage, which the compiler can often tell, and its index."""
     stages: Constexpr[int]
     producer: Constexpr[Role]
     consumers: Constexpr[tuple[Role, ...]]
@@ -113,7 +114,7 @@ class Pipeline:
                 # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
                 head=trace.cell(0, 1),
                 tail=trace.cell(0, 0),
-                held=trace.cell(0, 0),
+                held=trace.cell(_NOTHING_HELD),
             )
 
         require_whole_block()
@@ -202,7 +203,7 @@ class Pipeline:
     def _release_if_held(self, index: Int32) -> None:
         """The caller is about to wait for a stage. If its own MMA holds that one, let it go."""
         if target.WGMMA and all(role.warps % WARPGROUP == 0 for role in self.consumers):
-            with _dsl.when((self.held[0] != 0) & (self.held[1] == index)):
+            with _dsl.when((self.held[0] != _NOTHING_HELD) & (self.held[0] == index)):
                 _finish_mmas()
                 self.release_held()
 
@@ -217,9 +218,10 @@ class Pipeline:
 
     def release_held(self) -> None:
         """Release the stage that an MMA was reading, if there is one. The MMA has finished."""
-        with _dsl.when(self.held[0] != 0):
-            self.signal_free(self.held[1], after_reads=False)
-        self.held[0] = 0
+        index = self.held[0]
+        with _dsl.when(index != _NOTHING_HELD):
+            self.signal_free(index, after_reads=False)
+        self.held[0] = _NOTHING_HELD
 
     def signal_free(self, index: Int32, *, after_reads: bool) -> None:
         """Arrive for this warp, in every block whose copies land in the stage."""
@@ -307,4 +309,4 @@ class FullStage:
 
     def hold(self) -> None:
         """Leave the release to `Pipeline.release_held`. An MMA that reads the stage calls."""
-        self.pipeline.held[0], self.pipeline.held[1] = 1, self.index
+        self.pipeline.held[0] = self.index & 63  # The compiler then knows that one is held.

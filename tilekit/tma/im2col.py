@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cutlass import Constexpr, Int16, Int32, Int64, Uint32, cute
+from cutlass import Constexpr, Int16, Int32, Int64, cute
 
 from tilekit import _dsl, ptx
 from tilekit.errors import name_of, require, require_before_launch, require_range
@@ -27,6 +27,8 @@ class Im2colMap(Map):
     `tile` is (pixels, channels). `stride`, `padding` and `dilation` are as for `torch.conv2d`.
     """
 
+    divisors: tuple[cute.FastDivmodDivisor, ...]
+    """The output's extents. A true division for each would take longer than the copy."""
     filter: Constexpr[tuple[int, ...]]
     stride: Constexpr[tuple[int, ...]]
     padding: Constexpr[tuple[int, ...]]
@@ -70,6 +72,7 @@ class Im2colMap(Map):
             require_before_launch(extent > 0, message, tensor.shape[axis])
         pixels = math.prod(self.output_shape, start=Int64(tensor.shape[0]))
         require_before_launch(pixels < 2**31, f"{call}: {{}} output pixels are over 2^31.", pixels)
+        vars(self)["divisors"] = tuple(cute.FastDivmodDivisor(Int32(n)) for n in self.output_shape)
         vars(self)["descriptor"] = _dsl.im2col_tensor_map(
             tensor.iterator,
             layout.dtype,
@@ -113,13 +116,13 @@ class Im2colMap(Map):
 
     def operands(self, origin: tuple[Any, ...]) -> tuple[str, str, ptx.At, list[Any]]:
         pixel, channel, *taps = origin
-        rest, coordinates, offsets = Uint32(pixel), [Int32(channel)], []
+        rest, coordinates, offsets = Int32(pixel), [Int32(channel)], []
         for extent, tap, (count, step, pad, gap) in reversed(
-            list(zip(self.output_shape, taps, self._axes(), strict=True))
+            list(zip(self.divisors, taps, self._axes(), strict=True))
         ):
             require_range("tma.Im2colMap", "filter tap", tap, 0, count - 1)
-            coordinates.append(Int32(rest % Uint32(extent)) * step - pad)
+            rest, within = divmod(rest, extent)
+            coordinates.append(Int32(within) * step - pad)
             offsets.append(Int16(tap * gap))
-            rest //= Uint32(extent)
         where = ptx.At(self.descriptor.address(), [*coordinates, Int32(rest)])
         return f"{len(coordinates) + 1}d", "im2col", where, [offsets]

@@ -19,7 +19,7 @@ nav:
       - report.md
       - blackwell.md
       - matmul.md
-      - rows.md
+      - fused.md
   - API:
       - api/tilekit.md
       - api/ldst.md

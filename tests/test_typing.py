@@ -33,6 +33,8 @@ CALLS = [
     ("tma.Outbox(a, per_warp=True)", "per_warp", "perwarp"),
     ('tma.Map(x, (64, 64), fill="nan")', "nan", "NaN"),
     ("acc.mma(x, x, release=pipe.wait())", "release", "releases"),
+    ("tk.Team().launch(x, grid=1, use_pdl=True)", "use_pdl", "usepdl"),
+    ("(2 * acc.read() + 1).store(x, where=None)", "where", "were"),
     ('acc.read().reduce("min", 1)', "min", "least"),
 ]
 

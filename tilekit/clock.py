@@ -2,14 +2,23 @@
 
 from typing import Any
 
+from cutlass import Int64
 from cutlass.cute import arch
-from cutlass.cute.arch import clock64 as cycles
-from cutlass.cute.arch import globaltimer as nanoseconds
 
 from tilekit import trace
 from tilekit.errors import require_range
 
 __all__ = ["cycles", "nanoseconds", "sleep"]
+
+
+def cycles() -> Int64:
+    """The SM's count of clock cycles. PTX: `%clock64`."""
+    return arch.clock64()
+
+
+def nanoseconds() -> Int64:
+    """The GPU's time, which all SMs share. PTX: `%globaltimer`."""
+    return arch.globaltimer()
 
 
 def sleep(duration: Any) -> None:

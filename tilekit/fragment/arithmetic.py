@@ -3,7 +3,7 @@
 import abc
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from cutlass import cute
 
@@ -13,12 +13,18 @@ from tilekit.warp.exchange import Combine, combiner
 Self = TypeVar("Self", bound="Arithmetic")
 
 
-def _method(function: Callable[[Any, Any], Any]) -> Callable[[Self, Any], Self]:
-    return lambda self, other: self.map(function, other)
+class _Operator(Protocol):
+    def __get__(self, fragment: Self, owner: type, /) -> Callable[[Any], Self]: ...
 
 
-def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    return _method(function), _method(lambda right, left: function(left, right))
+def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operator]:
+    def forward(self: Self, other: Any) -> Self:
+        return self.map(function, other)
+
+    def reflected(self: Self, other: Any) -> Self:
+        return self.map(lambda right, left: function(left, right), other)
+
+    return cast(_Operator, forward), cast(_Operator, reflected)
 
 
 class Arithmetic(abc.ABC):

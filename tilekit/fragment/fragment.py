@@ -165,12 +165,15 @@ class Fragment(Arithmetic):
         return replace(self, values=numeric.vector(list(totals.values())), shape=(self.shape[0], 8))
 
     def sum(self, axis: int) -> "Fragment":
+        """The sums along an axis, as `reduce` gives them."""
         return self.reduce("add", axis)
 
     def max(self, axis: int) -> "Fragment":
+        """The largest values along an axis, as `reduce` gives them."""
         return self.reduce("max", axis)
 
     def min(self, axis: int) -> "Fragment":
+        """The smallest values along an axis, as `reduce` gives them."""
         return self.reduce("min", axis)
 
     def any(self) -> Boolean:

@@ -67,7 +67,8 @@ class Chain:
         (a_pipe, b_pipe, c_pipe), dtype = self.pipes, self.maps[0].tile.dtype
         a, b = a_pipe.wait(), b_pipe.wait()
         first.begin()
-        first.mma(*a.tiles, *b.tiles, release=b)
+        first.mma(*a.tiles, *b.tiles)
+        first.wait(release=b)
         state, tile, _ = f(state, steps[0], first.read())
         middle = tile.to(dtype)
         second.begin()
@@ -75,10 +76,11 @@ class Chain:
             b = b_pipe.wait()
             turns.wait()
             first.begin()
-            first.mma(*a.tiles, *b.tiles, release=b)
+            first.mma(*a.tiles, *b.tiles)
             c = c_pipe.wait()
             second.mma(middle, *c.tiles)
             turns.pass_on()
+            first.wait(release=b)
             state, tile, factor = f(state, step, first.read())
             second.wait(release=c)
             middle = tile.to(dtype)
@@ -88,7 +90,8 @@ class Chain:
                     second.write(second.read() * factor)
         a.release()
         c = c_pipe.wait()
-        second.mma(middle, *c.tiles, release=c)
+        second.mma(middle, *c.tiles)
+        second.wait(release=c)
         return state, second.read()
 
     def store(self, index: tuple[Any, ...], result: tk.Fragment) -> None:

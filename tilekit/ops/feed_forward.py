@@ -27,7 +27,8 @@ def mlp(x: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
     """`gelu(x @ w1.T) @ w2.T`, with GELU in its tanh form, in bfloat16 or float16.
 
     If `x` and the result are at most 256 wide, the hidden activations stay on the chip. Wider ones
-    take two products, as do a few thousand rows or less with large weights. Hopper only, and with no backward.
+    take two products, as do a few thousand rows or less with large weights. Hopper only,
+    and with no backward.
     """
     return _mlp(x, w1, w2, None)
 

@@ -53,10 +53,15 @@ class StreamK(TileOrder):
         shape: tuple[int, int],
         *,
         min_steps: Any = 1,
-        **options: Any,
+        batch: tuple[Any, ...] = (),
+        cluster: int | tuple[int, ...] = 1,
+        band: int = 16,
+        blocks: Any = None,
     ) -> None:
         vars(self).update(workspace=workspace, shape=shape, share=Int32(min_steps))
-        super().__init__(rows, columns, depth, **options)
+        super().__init__(
+            rows, columns, depth, batch=batch, cluster=cluster, band=band, blocks=blocks
+        )
         require(
             cute.rank(workspace) == 1
             and workspace.element_type.width == 32

@@ -6,16 +6,20 @@ from typing import Any
 import cutlass
 from cutlass import AddressSpace, Int32, Int64, Uint32, cute
 from cutlass.cute import arch
+from typing_extensions import Unpack
 
 from tilekit import _dsl, ldst, ptx, target, trace
 from tilekit.errors import require
 from tilekit.sync.barriers import barrier
 from tilekit.sync.polling import wait_until
+from tilekit.sync.team import LaunchOptions
 
 _ROUND = 1 << 31
 
 
-def launch_cooperative(kernel: Any, *, block: Any, max_blocks: Any = None, **options: Any) -> None:
+def launch_cooperative(
+    kernel: Any, *, block: Any, max_blocks: Any = None, **options: Unpack[LaunchOptions]
+) -> None:
     """Launch `kernel(arguments)` with as many blocks as the GPU can hold at once.
 
     The grid has one axis, and at most `max_blocks`. `options` go to the DSL's launch.

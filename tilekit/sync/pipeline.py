@@ -309,4 +309,4 @@ class FullStage:
 
     def hold(self) -> None:
         """Leave the release to `Pipeline.release_held`. An MMA that reads the stage calls."""
-        self.pipeline.held[0] = self.index & 63  # The compiler then knows that one is held.
+        self.pipeline.held[0] = self.index

@@ -7,16 +7,27 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from types import CellType
-from typing import Any
+from typing import Any, TypedDict
 
 import cutlass
 from cutlass import cute
+from typing_extensions import Unpack
 
 from tilekit import _dsl, analysis, profiling, target, trace, warp
 from tilekit.errors import require, require_before_launch, require_constant, require_type
 from tilekit.roles import Role
 from tilekit.sync.registers import registers_at_launch, set_registers
 from tilekit.target import MAX_WARPS, WARP, WARPGROUP
+
+
+class LaunchOptions(TypedDict, total=False):
+    """The options of the DSL's `launch` that tilekit passes on."""
+
+    stream: Any
+    smem: int | None
+    use_pdl: bool
+    min_blocks_per_mp: int
+    preferred_smem_carveout: int | None
 
 
 def _round_up(warps: int) -> int:
@@ -64,7 +75,12 @@ class Team:
         return WARP * self._warps
 
     def launch(
-        self, kernel: Any, *, grid: Any, cluster: int | tuple[int, ...] = 1, **options: Any
+        self,
+        kernel: Any,
+        *,
+        grid: Any,
+        cluster: int | tuple[int, ...] = 1,
+        **options: Unpack[LaunchOptions],
     ) -> None:
         """Launch `kernel(arguments)` with this team as its block. `options` go to the DSL."""
         trace.require_launcher("Team.launch")
@@ -78,10 +94,11 @@ class Team:
                 require_before_launch(
                     blocks // size * size == blocks, f"{message} of the cluster's {size}.", blocks
                 )
+        settings: dict[str, Any] = {"min_blocks_per_mp": 1, **options}
         if math.prod(shape) > 1:
             target.SM_90.require("A cluster")
-            options["cluster"] = shape
-        kernel.launch(grid=grid, block=self.threads, **{"min_blocks_per_mp": 1, **options})
+            settings["cluster"] = shape
+        kernel.launch(grid=grid, block=self.threads, **settings)
         trace.run_final_checks()
 
     def run(self, **bodies: Callable[[], None]) -> None:

@@ -3,14 +3,14 @@
 from typing import Any
 
 import cutlass
-from cutlass import Constexpr, Int32, Int64, const_expr, cute
+from cutlass import Constexpr, Int32, Int64, Uint32, const_expr, cute
 
 import tilekit as tk
 from tilekit import ldst, warp
 
-SIDE = 32
-"""A tile has this many rows, of this many 16-byte vectors."""
-WARPS = 8
+WARPS, _EACH = 8, 4
+_VECTORS = 32 * WARPS * _EACH
+"""Those of 16 bytes in a tile."""
 
 
 def _elements(first: cute.Pointer, step: Any, count: Int32) -> cute.TensorSSA:
@@ -23,7 +23,11 @@ def _elements(first: cute.Pointer, step: Any, count: Int32) -> cute.TensorSSA:
 
 @cute.kernel
 def pack_kernel(
-    source: cute.Tensor, packed: cute.Tensor, order: tk.TileOrder, down: Constexpr[bool]
+    source: cute.Tensor,
+    packed: cute.Tensor,
+    order: tk.TileOrder,
+    down: Constexpr[bool],
+    width: Constexpr[int],
 ) -> None:
     (rows, columns), step = source.shape[-2:], source.stride[-1]
     unit, wide = 128 // source.element_type.width, isinstance(step, int) and step == 1
@@ -31,10 +35,15 @@ def pack_kernel(
     tk.let_next_kernel_start()
     for turn in order.mine():
         index, loaded = order[turn], []
-        for i in cutlass.range_constexpr(SIDE // WARPS):
-            along, across = warp.lane(), SIDE // WARPS * warp.index() + i
-            row = SIDE * index[-2] + (along if const_expr(down) else across)
-            column = SIDE * index[-1] + (across if const_expr(down) else along)
+        for i in cutlass.range_constexpr(_EACH):
+            lane, number = Uint32(warp.lane()), Uint32(_EACH * warp.index() + i)
+            number = (
+                (number // width * 32 + lane) * width + number % width
+                if down
+                else 32 * number + lane
+            )
+            row = _VECTORS // width * index[-2] + Int32(number // width)
+            column = width * index[-1] + Int32(number % width)
             at = zip((*index[:-2], row, column * unit), source.stride, strict=True)
             first = source.iterator + sum([Int64(x) * step for x, step in at])
             left = Int32(cutlass.select_(row < rows, Int32(columns) - column * unit, 0))
@@ -42,7 +51,7 @@ def pack_kernel(
             middle = (column > 0) & (left >= 2 * unit)
             vector = ldst.ldg128_unaligned(first, middle) if wide else _elements(first, step, left)
             loaded += [(vector, first, left, middle, row, column)]
-        for i in cutlass.range_constexpr(SIDE // WARPS):
+        for i in cutlass.range_constexpr(_EACH):
             vector, first, left, middle, row, column = loaded[i]
             if const_expr(wide):
                 if (left > 0) & ~middle:
@@ -52,13 +61,23 @@ def pack_kernel(
 
 
 @cute.jit
-def pack(source: cute.Tensor, packed: cute.Tensor, stream: Any, down: Constexpr[bool]) -> None:
+def pack(
+    source: cute.Tensor,
+    packed: cute.Tensor,
+    stream: Any,
+    down: Constexpr[bool],
+    width: Constexpr[int],
+) -> None:
     """`packed` has aligned rows of whole vectors, and gets zeros past the end of the source's.
 
-    With `down`, neighbouring lanes read down a column, which suits a column-major source.
+    A tile is `width` vectors wide. With `down`, neighbouring lanes read down a column, which suits a
+    column-major source.
     """
-    width = SIDE * 128 // packed.element_type.width
-    counts = cute.ceil_div(packed.shape[-2], SIDE), cute.ceil_div(packed.shape[-1], width)
+    columns = width * 128 // packed.element_type.width
+    counts = (
+        cute.ceil_div(packed.shape[-2], _VECTORS // width),
+        cute.ceil_div(packed.shape[-1], columns),
+    )
     order = tk.TileOrder(*counts, batch=packed.shape[:-2], band=1, blocks=2**20)
-    kernel = pack_kernel(source, packed, order, down)
+    kernel = pack_kernel(source, packed, order, down, width)
     kernel.launch(grid=order.grid, block=32 * WARPS, stream=stream, use_pdl=True)

@@ -56,7 +56,8 @@ def packed(view: torch.Tensor, given: torch.Tensor, inner: int, repeats: bool = 
     copy = padded[..., : max(length, 1)].expand(*outer, -1).transpose(inner, -1)
     new, shape, stride = outputs.allocator(padded), copy.shape, copy.stride()
     down = 0 < source.stride(-2) < source.stride(-1)
-    launch = views.after([views.like(source, given)], _pack.bind(source, padded, down))
+    width = 1 if unit == ALIGNMENT and view.dim() > 2 else 32  # As for the pixels of an RGB image.
+    launch = views.after([views.like(source, given)], _pack.bind(source, padded, down, width))
 
     def prepare(tensor: torch.Tensor) -> torch.Tensor:
         launch(tensor, filled := new())

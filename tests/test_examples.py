@@ -14,6 +14,7 @@ from examples import (
     first_wgmma,
     fused_epilogue,
     gemm,
+    grouped_gemm,
     llama_block,
     pipeline,
     tma_copy,
@@ -46,10 +47,11 @@ CALLS = {
     "gemm": (gemm.gemm, MATRIX, MATRIX, MATRIX, gemm.relu),
     "fused_epilogue": (fused_epilogue.linear_gelu, MATRIX, MATRIX, VECTOR, MATRIX),
     "attention": (attention.attention, *[MATRIX.new_empty(2, 2, 64, 128)] * 4),
+    "grouped_gemm": (grouped_gemm.grouped_gemm, MATRIX, MATRIX[None], VECTOR.int(), MATRIX),
     "drop_in": (runtime.function(drop_in.normalize), MATRIX.float(), MATRIX.float()),
     "torch_function": (torch_function.scale, VECTOR, VECTOR, 2.0),
 }
-HOPPER_ONLY = {"first_wgmma", "fused_epilogue", "attention"}
+HOPPER_ONLY = {"first_wgmma", "fused_epilogue", "attention", "grouped_gemm"}
 
 
 def test_the_gemm_example_has_at_most_60_lines_of_code():

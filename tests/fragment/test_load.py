@@ -19,7 +19,7 @@ def by_way_of_shared(dtype, inner):
             tile[ROLE.thread(), column] = x[ROLE.thread(), column]
         tk.barrier()
         whole = tk.Fragment.load(tile, like=ROLE)
-        row = tk.Fragment.load(tile, (5, 0), like=whole.column_indices())
+        row = tk.Fragment.load(tile, (5, 0), like=ROLE, shape=(1, 24))
         column = tk.Fragment.load(tile, (0, 7), like=whole.row_indices())
         (whole + row - column).store(y)
 
@@ -33,6 +33,29 @@ def test_from_shared_memory(dtype, inner):
     x, y = integers(64, 24, dtype=dtype, limit=500), zeros(64, 24, dtype=dtype)
     by_way_of_shared(dtype, inner).run(x, y)
     assert_equal(y, x + x[5] - x[:, 7:8])
+
+
+def some_rows():
+    @program(block=64)
+    @cute.kernel
+    def kernel(x, y):
+        tile = tk.Fragment.load(x, like=ROLE, shape=(64, 96))
+        tile.store(y, where=tile.row_indices() < 43)
+
+    return kernel
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_mask_of_rows_leaves_the_others(dtype):
+    x, y = integers(64, 88, dtype=dtype, limit=500), zeros(64, 96, dtype=dtype)
+    some_rows().run(x, y[:, :88])
+    assert_equal(y, torch.nn.functional.pad(x[:43], (0, 8, 0, 21)))
+
+
+def test_a_mask_of_rows_keeps_stores_wide():
+    x = zeros(64, 96, dtype=torch.float16)
+    assert matching(some_rows().opcodes(x, x), "st.global") == ["@st.global.v4.b32"] * 12
 
 
 def test_16_bit_tiles_come_by_ldmatrix():

@@ -2,6 +2,7 @@
 
 import re
 
+import cutlass
 import pytest
 import torch
 from cutlass import const_expr, cute
@@ -51,6 +52,44 @@ def test_both_products_of_a_stacked_tile_are_right():
     two_products(False).run(a, b, c, 1)
     product = a.double() @ torch.cat([a[32:], b[32:]]).double().T
     assert_equal(c, torch.cat([product, product.T], 1))
+
+
+def from_registers(waits):
+    @program(host=lambda a, b, c: (a, tma.Map(b, (64, 64)), c), block=128)
+    @cute.kernel
+    def kernel(a, b, c):
+        pipe, acc = tk.Pipeline(b, stages=2), mma.Accumulator((64, 64))
+        for k in cutlass.range(b.count(1), unroll=1):
+            tma.fill(pipe, b[0, k])
+            stage = pipe.wait()
+            words = tk.Fragment.load(a, (0, k), like=acc.role, shape=(64, 64))
+            acc.mma(words.map(tk.packed.unpack4, 1, b.tile.dtype, 8), *stage.tiles, release=stage)
+            if const_expr(waits):
+                acc.wait()
+        acc.read().store(c)
+
+    return kernel
+
+
+def unpacked_product(dtype):
+    a, b = integers(64, 1024, dtype=torch.int16, limit=30_000), integers(64, 1024, dtype=dtype)
+    return a, b, zeros(64, 64, dtype=torch.float32)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_loop_waits_once_before_it_rewrites_a_register_operand(waits):
+    ptx = from_registers(waits).report(*unpacked_product(torch.float16)).ptx
+    after = re.findall(r"wgmma.wait_group\S* (\d)", ptx[ptx.index("wgmma.commit_group") :])
+    assert after == ["1", "0", "0"]  # The release's, the loop's, and that of `read`.
+
+
+@pytest.mark.gpu
+@hopper_only
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_four_bit_weights_are_unpacked_into_the_left_operand(dtype):
+    a, b, c = unpacked_product(dtype)
+    from_registers(False).run(a, b, c)
+    assert_equal(c, ((a >> 4 & 15) - 8).double() @ b.double().T)
 
 
 def test_tiles_of_several_spans_do_not_stack():

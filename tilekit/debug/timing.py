@@ -49,7 +49,7 @@ def compare(
 ) -> dict[str, float]:
     """The median seconds that each candidate takes for one call, with no host time in it.
 
-    Each is captured in a CUDA graph of about 4 ms that rotates through `inputs`. In every round
+    Each is called as `candidate(*inputs[i])`, in a CUDA graph of about 4 ms. In every round
     each graph gets the same `pause`, for the GPU to leave its power limit, and is then timed over
     `replays` replays. The order rotates from round to round.
     """

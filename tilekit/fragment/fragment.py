@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import cutlass
 from cutlass import AddressSpace, Boolean, Constexpr, Int32, Numeric, cute
@@ -197,17 +197,23 @@ class Fragment(Arithmetic):
 
     @staticmethod
     def load(
-        tensor: cute.Tensor, index: tuple[Any, ...] = (0, 0), *, like: "Fragment | Role"
+        tensor: cute.Tensor,
+        index: tuple[Any, ...] = (0, 0),
+        *,
+        like: "Fragment | Role",
+        shape: tuple[int, int] | None = None,
     ) -> "Fragment":
         """Read tile `index` of a matrix in global or shared memory. The whole role calls.
 
-        It has the shape of `like`, which may be a vector, and is dealt out as that is. With a role
-        as `like`, it is a whole shared tile. Outside a global matrix it reads zeros.
+        It has the matrix's type, and is dealt out as `like` is: a role, or a fragment. `shape` may
+        be a vector's, and defaults to that of the fragment, or else of the whole shared tile.
+        Outside a global matrix it reads zeros.
         """
         call = "Fragment.load"
-        if isinstance(like, Role):
+        if shape is None and isinstance(like, Role):
             require_shared(call, tensor)
-            like = Fragment.full((cute.size(tensor, [0]), cute.size(tensor, [1])), 0.0, like)
+            shape = cute.size(tensor, [0]), cute.size(tensor, [1])
+        like = Fragment.full(shape or cast(Fragment, like).shape, 0.0, like)
         bands = like._bands_in(call, tensor, index)
         if analysis.unreachable():
             return like.to(tensor.element_type)
@@ -225,22 +231,25 @@ class Fragment(Arithmetic):
         """Write tile `index` of a matrix in global or shared memory. The whole role calls.
 
         Values are converted to the matrix's type. Those outside a global matrix are dropped, as are
-        those where the mask `where` is false. A global tensor may have more axes before the
-        matrix's, each with an index.
+        those where the mask `where` is false. One of shape (M, 1) keeps the stores wide. A global
+        tensor may have more axes before the matrix's, each with an index.
         """
         bands = self._bands_in("Fragment.store", tensor, index)
         if analysis.unreachable():
             return
         values = numeric.convert(self.values, tensor.element_type)
-        masks = None if where is None else self.map(lambda _, mask: mask, where)
-        require(
-            masks is None or (masks.shape, masks.dtype) == (self.shape, Boolean),
-            f"Fragment.store: `where` must be a mask that broadcasts to {self.shape}.",
-        )
-        count = cute.size(values.shape) // len(bands)
-        for i, band in enumerate(bands):
-            mask = None if masks is None else numeric.part(masks.values, i * count, count)
-            band.write(numeric.part(values, i * count, count), mask)
+        masks: list[Any] = [None] * len(bands)
+        if where is not None:
+            whole = self.map(lambda _, mask: mask, where)
+            require(
+                (whole.shape, whole.dtype) == (self.shape, Boolean),
+                f"Fragment.store: `where` must be a mask that broadcasts to {self.shape}.",
+            )
+            masks = _cut(
+                (where if where.shape[1] == 1 < where.shape[0] else whole).values, len(bands)
+            )
+        for band, part, mask in zip(bands, _cut(values, len(bands)), masks, strict=True):
+            band.write(part, mask)
 
     def _bands_in(self, call: str, tensor: cute.Tensor, index: tuple[Any, ...]) -> list[Band]:
         """Where this warp's bands lie in tile `index` of a tensor."""
@@ -263,3 +272,8 @@ class Fragment(Arithmetic):
             )
         tops = [top + self.first_row(band) for band in range(self.bands)] or [top]
         return [Band(call, tensor, (*batch, row, left), (min(rows, BAND), columns)) for row in tops]
+
+
+def _cut(values: cute.TensorSSA, parts: int) -> list[cute.TensorSSA]:
+    size = cute.size(values.shape) // parts
+    return [numeric.part(values, i * size, size) for i in range(parts)]

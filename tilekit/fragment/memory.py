@@ -52,20 +52,25 @@ class Band(NamedTuple):
         return values
 
     def write(self, values: cute.TensorSSA, mask: cute.TensorSSA | None = None) -> None:
-        """Drop what lies outside a global tensor, and the values for which `mask` is false."""
+        """Drop what lies outside a global tensor, and the values for which `mask` is false.
+
+        The mask has a truth for each value, or for each of this thread's two rows.
+        """
         if mask is None and self._moves_matrices() and target.SM_90:
             for first, count, how in self._matrices():
                 ldst.stmatrix(self.tensor, numeric.part(values, first, count), **how)
             return
-        if mask is None and self._has_whole_vectors():
-            self._write_vectors(values)
+        truths = [True, True] if mask is None else list(mask.to_elements())
+        by_rows = len(truths) < cute.size(values.shape) or mask is None
+        if by_rows and self._has_whole_vectors():
+            self._write_vectors(values, truths)
             return
         store = ldst.SharedStore if self._shared else ldst.GlobalStore
         # Several lanes hold each value of a vector, and the first of them writes it.
         copies = 28 * (self.shape[0] == 1) + 3 * (self.shape[1] == 1)
-        for i, (where, index, inside, size) in enumerate(self._places(pairs=mask is None)):
+        for i, (where, index, inside, size) in enumerate(self._places(pairs=by_rows)):
             inside = inside & (warp.lane() & copies == 0) if copies else inside
-            inside = inside if mask is None else inside & mask[i]
+            inside = inside & truths[i * size // 2 % 2 if by_rows else i]
             part = numeric.part(values, i * size, size)
             store(size * values.dtype.width)(where, part, inside, index=index)
 
@@ -82,7 +87,7 @@ class Band(NamedTuple):
             and tensor.iterator.alignment >= elements * tensor.element_type.width // 8
         )
 
-    def _write_vectors(self, values: cute.TensorSSA) -> None:
+    def _write_vectors(self, values: cute.TensorSSA, rows: list[Any]) -> None:
         """Four lanes trade their pairs of 32 columns, and each stores 8 neighbours."""
         words, (*_, row, column), lane = numeric.registers(values, Uint32), self.corner, warp.lane()
         starts = list(product((0, 8), range(0, self.shape[1], 32)))
@@ -95,7 +100,7 @@ class Band(NamedTuple):
                 four[i], four[j] = (
                     Uint32(select_(upper, *x)) for x in ((got, four[i]), (four[j], got))
                 )
-            ldst.stg128(place.where, numeric.vector(four), place.inside)
+            ldst.stg128(place.where, numeric.vector(four), place.inside & rows[down // 8])
 
     @property
     def _shared(self) -> bool:

@@ -26,7 +26,9 @@ class _LogSumExp(Output):
     @cute.jit
     def fold(self, index: tuple[Int32, ...], logits: tk.Fragment) -> tk.Fragment:
         (targets, picked), (rows, width), (m, n) = self.operands, logits.shape, index
-        target = tk.Fragment.load(targets, (m, 0), like=logits.row_indices()).to(Int32) - n * width
+        target = (
+            tk.Fragment.load(targets, (m, 0), like=logits, shape=(rows, 1)).to(Int32) - n * width
+        )
         if (n + 1) * width > self.classes:
             logits = tk.where(logits.column_indices() < self.classes - n * width, logits, -math.inf)
         here = (target >= 0) & (target < width)

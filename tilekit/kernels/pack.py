@@ -70,8 +70,8 @@ def pack(
 ) -> None:
     """`packed` has aligned rows of whole vectors, and gets zeros past the end of the source's.
 
-    A tile is `width` vectors wide. With `down`, neighbouring lanes read down a column, which suits a
-    column-major source.
+    A tile is `width` vectors wide. With `down`, neighbouring lanes read down a column, which suits
+    a column-major source.
     """
     columns = width * 128 // packed.element_type.width
     counts = (

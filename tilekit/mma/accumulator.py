@@ -123,7 +123,8 @@ class Accumulator:
 
         Args:
             a: A tile in shared memory, with either axis contiguous, as `b` is. Or a `Fragment`
-                on Hopper, or a `Tmem` on Blackwell.
+                on Hopper, or a `Tmem` on Blackwell. A fragment keeps its registers until the next
+                wait. In a run-time loop that has none, each trip waits after its last such MMA.
             scales: On Blackwell, the block scales of `a` and `b` in shared memory, by 128 rows and
                 then along K (see `umma.SCALE_BYTES`). 8-bit floats are MXFP8, and 4-bit NVFP4.
             release: Stages that go back to their producer once the MMA has finished with them.

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import count, product, takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from cutlass import Constexpr, Numeric, cute
 
-from tilekit import _dsl, numeric, trace
+from tilekit import _dsl, numeric, ptx, trace
 from tilekit.errors import require
 from tilekit.fragment.fragment import Fragment
 from tilekit.mma import wgmma
@@ -16,16 +16,40 @@ from tilekit.sync.pipeline import FullStage, Pipeline, warps_with_mmas_in_flight
 from tilekit.target import WARPGROUP
 
 
-class _Group(NamedTuple):
+@dataclass
+class _Group:
     """The MMAs of one call."""
 
     accumulator: int
     block: Any
     releases: bool
+    awaited: bool = False
+    """Whether a wait in the same block covers them."""
 
 
 def _groups() -> list[_Group]:
     return trace.once("groups of MMAs", list)
+
+
+def _wait(pending: int, *slabs: cute.Tensor) -> None:
+    wgmma.wait(pending, *slabs)
+    here = [group for group in _groups() if group.block == _dsl.current_block()]
+    for group in here[: len(here) - pending]:
+        group.awaited = True
+
+
+def _finish_within_loop() -> None:
+    """See that the last MMA ends in this trip of the loop, since the next may rewrite its `a`."""
+    group, end = _groups()[-1], _dsl.placeholder()
+    ends: dict[Any, Any] = trace.once("MMAs from registers", dict)
+    ends[group.block] = end
+
+    def wait_unless_awaited() -> None:
+        if ends[group.block] is end and not group.awaited:
+            with _dsl.before(end):
+                ptx.emit("wgmma.wait_group.sync.aligned", 0)
+
+    trace.at_exit(wait_unless_awaited)
 
 
 @dataclass(frozen=True, init=False)
@@ -75,6 +99,8 @@ class RegisterSums:
             [self._a(left, slab, k, ks.step) for k in ks] for slab in range(len(self.slabs))
         ]
         self._multiply(operands, [right.at(0, k) for k in ks], stages)
+        if isinstance(a, Fragment) and _dsl.loops():
+            _finish_within_loop()
 
     def _multiply(
         self, a: list[list[Any]], b: list[wgmma.Descriptor], stages: tuple[FullStage, ...]
@@ -110,12 +136,12 @@ class RegisterSums:
             "Accumulator.mma: `release` takes at most one stage of each pipeline.",
         )
         self._holding().update(pipelines)
-        wgmma.wait(1)
+        _wait(1)
         self._release_held()
         for stage in stages:
             stage.hold()
         if any(self._would_stall(pipeline) for pipeline in pipelines.values()):
-            wgmma.wait(0, *self.slabs)
+            _wait(0, *self.slabs)
             self._release_held()
 
     def _would_stall(self, pipeline: Pipeline) -> bool:
@@ -134,7 +160,7 @@ class RegisterSums:
         """MMAs of other accumulators that were surely issued after these ones go on running."""
         since = takewhile(lambda group: group.accumulator != self.number, reversed(_groups()))
         later = [group for group in since if group.block == _dsl.current_block()][:7]
-        wgmma.wait(len(later), *self.slabs)
+        _wait(len(later), *self.slabs)
         if not any(group.releases for group in later):
             self._release_held()
         if not all(group.releases for group in later):
@@ -186,7 +212,8 @@ class PromotedSums(RegisterSums):
             for i in range(first, min(first + 4, len(b))):
                 wgmma.issue(apart, a[slab][i], b[i].at(column, 0), accumulate=i > first)
             wgmma.commit()
-            wgmma.wait(0, apart)
+            _groups().append(_Group(self.number, _dsl.current_block(), False))
+            _wait(0, apart)
             for stage in stages if (first, slab, column) == parts[-1] else ():
                 stage.pipeline.signal_free(stage.index, after_reads=False)
             sums = cute.local_tile(self.slabs[slab], (width // 2,), (column // width,))

@@ -60,7 +60,7 @@ def elements(value: Any) -> list[Numeric]:
 
 
 def part(values: cute.TensorSSA, first: int, count: int) -> cute.TensorSSA:
-    """`values[first : first + count]`, which raises in any process that has imported QuACK."""
+    """`count` values from `first` on. Unlike a slice, it still works once QuACK is imported."""
     flat = values.reshape((cute.size(values.shape),))
     sliced = cutlass.Vector.__getitem__(flat, slice(first, first + count))
     return cute.TensorSSA(sliced, (count,), values.dtype)

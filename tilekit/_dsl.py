@@ -321,9 +321,9 @@ def _describe(kind: Any, op: Any, operand: Callable[[int], Term]) -> Term:
     return Term("opaque", (8 * kind.alignment if hasattr(kind, "alignment") else 1, *sources))
 
 
-def current_block() -> Any:
-    """A key that is equal for two points of the code if no loop or branch has only one of them."""
-    return ir.InsertionPoint.current.block
+def scopes() -> list[Any]:
+    """A key for each loop body and branch around the code being traced, from the inside out."""
+    return list(_enclosing_blocks())
 
 
 def branches(block: Any = None) -> list[tuple[Any, bool]]:

@@ -63,6 +63,15 @@ def test_16_bit_tiles_come_by_ldmatrix():
     assert len(matching(by_way_of_shared(torch.float16, 1).opcodes(x, x), "ldmatrix")) == 4
 
 
+def test_a_large_shared_tile_has_a_load_for_each_pair_of_values():
+    @program(block=128)
+    @cute.kernel
+    def kernel(y):
+        tk.Fragment.load(tk.Tile(y.element_type, (128, 128)).allocate(), like=tk.Role(4)).store(y)
+
+    assert len(matching(kernel.opcodes(zeros(128, 128, dtype=torch.float32)), "ld.shared")) == 64
+
+
 @pytest.mark.gpu
 def test_vectors_and_masks_reach_global_memory():
     @program(block=64)

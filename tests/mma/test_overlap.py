@@ -54,6 +54,40 @@ def test_both_products_of_a_stacked_tile_are_right():
     assert_equal(c, torch.cat([product, product.T], 1))
 
 
+def waits_of(body):
+    """The pending counts, from the first MMA on, of a kernel with two accumulators and a stage."""
+
+    @program(host=lambda a, more: (tma.Map(a, (64, 64)), more), block=128)
+    @cute.kernel
+    def kernel(a, more):
+        pipe = tk.Pipeline(a, a, stages=2)
+        first, second = mma.Accumulator((64, 64)), mma.Accumulator((64, 64))
+        tma.fill(pipe, a[0, 0], a[0, 0])
+        body(first, second, pipe.wait(), more > 0)
+
+    ptx = kernel.report(tensors()[0], 1).ptx
+    return re.findall(r"wgmma.wait_group\S* (\d)", ptx[ptx.index("wgmma.commit_group") :])
+
+
+def test_a_wait_that_may_not_run_does_not_cover_a_release():
+    def body(first, second, stage, maybe):
+        first.mma(*stage.tiles)
+        cutlass.if_generate(maybe, first.wait)
+        stage.release()
+
+    assert waits_of(body) == ["0", "0"]
+
+
+def test_a_wait_does_not_release_a_stage_under_an_mma_in_a_branch():
+    def body(first, second, stage, maybe):
+        first.mma(*stage.tiles)
+        second.mma(*stage.tiles)
+        cutlass.if_generate(maybe, lambda: second.mma(*stage.tiles, release=stage))
+        first.wait()
+
+    assert waits_of(body) == ["1", "0"]
+
+
 def from_registers(waits):
     @program(host=lambda a, b, c: (a, tma.Map(b, (64, 64)), c), block=128)
     @cute.kernel

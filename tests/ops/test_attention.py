@@ -129,15 +129,21 @@ Q = torch.zeros(1, 4, 8, 64, dtype=BF16)
 
 
 @pytest.mark.parametrize(
-    ("message", "tensors", "options"),
+    ("message", "tensors"),
     [
-        ("a width of 64, 128 or 256", [Q[..., :48]] * 3, {}),
-        ("a divisor of heads", [Q, Q[:, :3], Q[:, :3]], {}),
-        ("at least one key", [Q, Q[:, :, :0], Q[:, :, :0]], {}),
-        ("`v` is torch.float16, but must be one of bfloat16", [Q, Q, Q.half()], {}),
-        ("`scale` is -1", [Q] * 3, {"scale": -1}),
+        ("a width of 64, 128 or 256", [Q[..., :48]] * 3),
+        ("a divisor of heads", [Q, Q[:, :3], Q[:, :3]]),
+        ("at least one key", [Q, Q[:, :, :0], Q[:, :, :0]]),
+        ("`v` is torch.float16, but must be one of bfloat16", [Q, Q, Q.half()]),
     ],
 )
-def test_other_inputs_are_refused(message, tensors, options):
+def test_other_inputs_are_refused(message, tensors):
     with refused(message):
-        ops.attention(*tensors, **options)
+        ops.attention(*tensors)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scale", [-1, 0, torch.nan])
+def test_a_scale_that_is_not_positive_is_refused(scale):
+    with refused("must be from 1e-30 to 1e30"):
+        ops.attention(*inputs(1, 1, 1, 1, 1, 64), scale=scale)

@@ -69,3 +69,9 @@ def test_it_compiles_without_spills_or_serialised_mmas(arch, config):
 def test_other_inputs_are_refused(message, filters, window):
     with refused(message):
         ops.conv2d(meta(1, 8, 5, 5), meta(*filters), **window)
+
+
+@pytest.mark.gpu
+def test_a_window_beyond_the_hardware_is_refused():
+    with refused("conv2d: `stride` is 9, but must be from 1 to 8"):
+        ops.conv2d(channels_last(1, 8, 20, 20), channels_last(8, 8, 3, 3), stride=9)

@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.ops.support import BF16, assert_as_accurate, randn
+from tests.ops.support import BF16, assert_as_accurate, assert_compiles_cleanly, meta, randn
 from tests.support import refused
-from tilekit import debug, ops, runtime
+from tilekit import ops
 from tilekit.kernels import norms
-from tilekit.kernels.row import Spread
+from tilekit.ops.norms import spread_for
 
 
 def torch_rms_norm(x, weight):
@@ -55,11 +55,11 @@ def test_softmax_of_large_values_and_minus_infinity(length):
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_100a"])
-def test_the_longest_rows_compile_without_spills(arch):
-    x = torch.empty(8, 8, dtype=BF16, device="meta")
+@pytest.mark.parametrize("length", [2**15, 2**18])
+def test_the_longest_rows_of_each_kind_compile_without_spills(arch, length):
+    x = meta(8, length)
     for launcher, arguments in (norms.softmax, (x, x)), (norms.rms_norm, (x, x[0], x, 1.0)):
-        variant = runtime.function(launcher).variant(*arguments, Spread(512, 8, blocks=8))
-        assert debug.report(*variant.specimen, arch=arch).spill_bytes == 0
+        assert_compiles_cleanly(launcher, *arguments, spread_for(length, x), arch=arch)
 
 
 X = torch.zeros(4, 8, dtype=BF16)

@@ -76,3 +76,10 @@ def test_an_op_refuses_an_out_that_it_would_overrun():
         torch.ops.tilekit.softmax(x, x[:4].clone())
     with refused(r"`out` has shape \(8, 16\), but the product has \(8, 8\)"):
         torch.ops.tilekit.scaled_matmul(a, a.T, one, one, x, False)
+
+
+@pytest.mark.gpu
+def test_an_op_refuses_an_out_that_overlaps_an_input():
+    x, w, _ = CASES["mlp"][0]()
+    with refused("`out` shares memory with `x`"):
+        torch.ops.tilekit.swiglu(x, w[:64], w[64:], x)

@@ -207,7 +207,7 @@ class Fragment(Arithmetic):
 
         It has the matrix's type, and is dealt out as `like` is: a role, or a fragment. `shape` may
         be a vector's, and defaults to that of the fragment, or else of the whole shared tile.
-        Outside a global matrix it reads zeros.
+        Outside a global matrix it reads zeros, but an axis with a constant stride of 0 has no end.
         """
         call = "Fragment.load"
         if shape is None and isinstance(like, Role):

@@ -43,7 +43,7 @@ class Band(NamedTuple):
                 values += numeric.elements(ldst.ldmatrix(self.tensor, count // 2, **how))
             return values
         load = ldst.SharedLoad if self._shared else ldst.GlobalLoad
-        for place in self._places():
+        for place in list(self._places()):  # All alive at once, so that their ids differ.
             if id(place) not in loaded:
                 where, index, inside, size = place
                 value = load(size * dtype.width)(where, inside, index=index, dtype=dtype)

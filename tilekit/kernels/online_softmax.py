@@ -50,8 +50,9 @@ class OnlineSoftmax:
         """The new state, the weights of these scores, and the factor for all earlier weights."""
         top = tk.maximum(self.top, scores.max(1))
         decay, shift = ((self.top - top) * scale).map(tk.exp2), top * scale
-        if (shift * shift > _LARGE**2).any():  # The rounding of `shift` would show.
-            scores, shift = scores - top, top * 0.0
+        large = shift * shift > _LARGE**2  # The rounding of `shift` would show.
+        if large.any():
+            scores, shift = scores - tk.where(large, top, 0.0), tk.where(large, 0.0, shift)
         weights = (scores * scale - shift).map(tk.exp2)
         return OnlineSoftmax(top, self.sums * decay + weights.fold("add")), weights, decay
 

@@ -90,6 +90,7 @@ class ChainConfig:
 
     @property
     def team(self) -> tk.Team:
+        # Two accumulators and a softmax need 8 more registers than a GEMM, and `load` fewer.
         most, few = {**_BUDGETS, 8: (240, 24)}.get(self.m // 16, (None, None))
         return tk.Team(math=tk.Role(self.m // 16, most), load=tk.Role(1, few))
 

@@ -1,12 +1,12 @@
 """An accumulator on Hopper: sums in the registers of the warpgroups that issue WGMMA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, product, takewhile
 from typing import Any
 
 from cutlass import Constexpr, Numeric, cute
 
-from tilekit import _dsl, numeric, ptx, trace
+from tilekit import _dsl, analysis, numeric, ptx, trace
 from tilekit.errors import require
 from tilekit.fragment.fragment import Fragment
 from tilekit.mma import wgmma
@@ -21,10 +21,12 @@ class _Group:
     """The MMAs of one call."""
 
     accumulator: int
-    block: Any
     releases: bool
+    scopes: list[Any] = field(default_factory=_dsl.scopes)
     awaited: bool = False
-    """Whether a wait in the same block covers them."""
+    """Whether a wait in the same scope covers them."""
+    finished: bool = False
+    """Whether one there or further out does. One further in may never run."""
 
 
 def _groups() -> list[_Group]:
@@ -33,19 +35,22 @@ def _groups() -> list[_Group]:
 
 def _wait(pending: int, *slabs: cute.Tensor) -> None:
     wgmma.wait(pending, *slabs)
-    here = [group for group in _groups() if group.block == _dsl.current_block()]
-    for group in here[: len(here) - pending]:
-        group.awaited = True
+    here = _dsl.scopes()[0]
+    within = [group for group in _groups() if here in group.scopes]
+    for group in within[: len(within) - pending]:
+        group.awaited, group.finished = group.awaited or group.scopes[0] == here, True
+    if not all(group.finished or group.releases for group in _groups()):
+        warps_with_mmas_in_flight().update(analysis.callers().warps)
 
 
 def _finish_within_loop() -> None:
     """See that the last MMA ends in this trip of the loop, since the next may rewrite its `a`."""
     group, end = _groups()[-1], _dsl.placeholder()
     ends: dict[Any, Any] = trace.once("MMAs from registers", dict)
-    ends[group.block] = end
+    ends[group.scopes[0]] = end
 
     def wait_unless_awaited() -> None:
-        if ends[group.block] is end and not group.awaited:
+        if ends[group.scopes[0]] is end and not group.awaited:
             with _dsl.before(end):
                 ptx.emit("wgmma.wait_group.sync.aligned", 0)
 
@@ -112,7 +117,7 @@ class RegisterSums:
             for slab, left in zip(self.slabs, a, strict=True):
                 wgmma.issue(slab, left[i], right, accumulate=i > 0 or started)
         wgmma.commit()
-        _groups().append(_Group(self.number, _dsl.current_block(), bool(stages)))
+        _groups().append(_Group(self.number, bool(stages)))
         self.started[0] = 1
         if stages:
             self._release_when_done(stages)
@@ -158,13 +163,15 @@ class RegisterSums:
 
     def wait(self) -> None:
         """MMAs of other accumulators that were surely issued after these ones go on running."""
-        since = takewhile(lambda group: group.accumulator != self.number, reversed(_groups()))
-        later = [group for group in since if group.block == _dsl.current_block()][:7]
+        here = _dsl.scopes()[0]
+
+        def is_later(group: _Group) -> bool:
+            return group.accumulator != self.number and group.scopes[0] == here
+
+        later = list(takewhile(is_later, reversed(_groups())))[:7]
         _wait(len(later), *self.slabs)
         if not any(group.releases for group in later):
             self._release_held()
-        if not all(group.releases for group in later):
-            warps_with_mmas_in_flight().update(self.role.warp_range)
 
     def read(self) -> Fragment:
         self.wait()
@@ -212,7 +219,7 @@ class PromotedSums(RegisterSums):
             for i in range(first, min(first + 4, len(b))):
                 wgmma.issue(apart, a[slab][i], b[i].at(column, 0), accumulate=i > first)
             wgmma.commit()
-            _groups().append(_Group(self.number, _dsl.current_block(), False))
+            _groups().append(_Group(self.number, False))
             _wait(0, apart)
             for stage in stages if (first, slab, column) == parts[-1] else ():
                 stage.pipeline.signal_free(stage.index, after_reads=False)

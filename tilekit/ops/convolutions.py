@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from numbers import Integral
 
 import torch
 from cutlass import Constexpr
@@ -14,6 +15,7 @@ from tilekit.ops import forward, gemms, operands, rules
 from tilekit.ops.costs import Problem
 from tilekit.runtime.arguments import TensorKind
 from tilekit.runtime.plans import Launch
+from tilekit.tma.im2col import corners_of
 
 Tensor = torch.Tensor
 Pair = int | tuple[int, int]
@@ -46,9 +48,9 @@ def conv2d(
 
 def _pair(name: str, value: Pair, least: int) -> tuple[int, ...]:
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2 or not all(isinstance(each, int) and each >= least for each in pair):
+    if len(pair) != 2 or not all(isinstance(each, Integral) and each >= least for each in pair):
         raise UsageError(f"conv2d: `{name}` is {value!r}, not one or two integers from {least} on.")
-    return pair
+    return tuple(map(int, pair))
 
 
 def _result(x: Tensor, w: Tensor, **window: int) -> Tensor:
@@ -73,7 +75,8 @@ def _result(x: Tensor, w: Tensor, **window: int) -> Tensor:
                 "with its padding."
             )
         sides.append((padded - reach) // window[f"stride_{name}"] + 1)
-    return x.new_empty(x.shape[0], *sides, w.shape[0]).permute(0, 3, 1, 2)
+    filters, row = w.shape[0], sides[1] * w.shape[0]
+    return x.new_empty_strided((x.shape[0], filters, *sides), (sides[0] * row, 1, row, filters))
 
 
 def _bind(
@@ -88,6 +91,8 @@ def _bind(
     dilation_w: Constexpr[int],
 ) -> Launch:
     filters, channels, *taps = w.shape
+    window = (stride_h, stride_w), (padding_h, padding_w), (dilation_h, dilation_w)
+    corners_of("conv2d", list(zip(taps, *window, strict=True)))
     tensors = [operands.readable(each.permute(0, 2, 3, 1), each) for each in (x, w)]
     tensors.append(pixels := forward.written(out.permute(0, 2, 3, 1).view(-1, filters), out))
     depth = math.prod(taps) * math.ceil(channels / 64) * 64
@@ -101,7 +106,6 @@ def _bind(
     )
     config = gemms.config_for(TILES, problem, x.device)
     config = replace(config, k=next(k for k in (16, 32, 64) if k >= min(channels, 64)))
-    window = (stride_h, stride_w), (padding_h, padding_w), (dilation_h, dilation_w)
     return forward.bind(_kernel, tensors, tuple(taps), *window, config)
 
 

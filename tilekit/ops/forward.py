@@ -29,12 +29,13 @@ def op(name: str, result: Callable[..., torch.Tensor], bind: Callable[..., Launc
         empty = result(**arguments)
         if out is not None:
             rules.require_out(name, out, tuple(empty.shape), [empty.dtype], of="result")
-        rules.admit(name, tensors_in({**arguments, "out": out}))
+        rules.admit(name, tensors := tensors_in({**arguments, "out": out}))
+        guard = None if out is None else outputs.writer(name, lambda *_: None, tensors)
         new = outputs.allocator(empty)
         launch = bind(out=empty if out is None else out, **arguments) if empty.numel() else None
 
         def run(*values: Any) -> torch.Tensor:
-            out = new() if values[place] is None else values[place]
+            out = guard(*values[: place + 1]) if guard else new()
             if launch:
                 launch(*values[:place], out, *values[place + 1 :])
             return out

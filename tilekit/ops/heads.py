@@ -47,14 +47,10 @@ def attention(
         is_causal: Query i sees the keys 0 to i, as in torch, whatever the two lengths.
         scale: A positive number, by default `1 / sqrt(width)`.
     """
-    if scale is None:
-        scale = 0.0
-    elif not 1e-30 < scale < 1e30:
-        raise UsageError(f"attention: `scale` is {scale}, but must be from 1e-30 to 1e30.")
-    return _attention(q, k, v, None, float(scale), bool(is_causal))
+    return _attention(q, k, v, None, None if scale is None else float(scale), bool(is_causal))
 
 
-def _result(q: Tensor, k: Tensor, v: Tensor, scale: float, is_causal: bool) -> Tensor:
+def _result(q: Tensor, k: Tensor, v: Tensor, scale: float | None, is_causal: bool) -> Tensor:
     rules.require_halves("attention", q=q, k=k, v=v)
     if not (
         q.dim() == k.dim() == 4
@@ -71,7 +67,8 @@ def _result(q: Tensor, k: Tensor, v: Tensor, scale: float, is_causal: bool) -> T
             "and `v` (batch, a divisor of heads, at least one key, width)."
         )
     if q.stride(1) < q.stride(2):  # As in torch, the heads then merge again without a copy.
-        return q.new_empty(q.transpose(1, 2).shape).transpose(1, 2)
+        _, heads, length, width = q.shape
+        return q.new_empty_strided(q.shape, (length * heads * width, width, heads * width, 1))
     return q.new_empty(q.shape)
 
 
@@ -100,7 +97,7 @@ def _parts(shape: torch.Size, keys: int, config: ChainConfig, gpu: Gpu) -> int:
 
 
 def _bind(
-    q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float, is_causal: Constexpr[bool]
+    q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float | None, is_causal: Constexpr[bool]
 ) -> Launch:
     rules.require_hopper("attention", q)
     (batch, heads, length, width), queries, results = q.shape, q, out
@@ -108,7 +105,7 @@ def _bind(
         queries, results = (x.view(batch, k.shape[1], heads // k.shape[1], width) for x in (q, out))
     tensors = [operands.readable(*each) for each in ((queries, q), (k, k), (v, v))]
     tensors.append(forward.written(results, out))
-    gpu, default = Gpu.of(q.device), 1 / math.sqrt(width)
+    gpu = Gpu.of(q.device)
     config = config_for(queries.shape, k.shape[2], is_causal, gpu)
     workspaces: list[Callable[[], Tensor | None]] = [types.NoneType] * 2
     if not is_causal and (parts := _parts(queries.shape, k.shape[2], config, gpu)) > 1:
@@ -117,7 +114,13 @@ def _bind(
         workspaces = list(map(outputs.allocator, empty))
     sums, softmaxes = workspaces
     launch = forward.bind(_kernel, tensors, 1.0, sums(), softmaxes(), is_causal, config)
-    return lambda q, k, v, out, scale: launch(q, k, v, out, scale or default, sums(), softmaxes())
+
+    def run(q: Tensor, k: Tensor, v: Tensor, out: Tensor, scale: float | None) -> None:
+        if scale is not None and not 1e-30 < scale < 1e30:
+            raise UsageError(f"attention: `scale` is {scale}, but must be from 1e-30 to 1e30.")
+        launch(q, k, v, out, scale or width**-0.5, sums(), softmaxes())
+
+    return run
 
 
 _attention = forward.op("attention", _result, _bind)

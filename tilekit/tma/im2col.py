@@ -1,6 +1,7 @@
 """A tensor map that gathers the patches of a convolution."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,6 +15,22 @@ from tilekit.tma.rules import check_tensor, encoding, hardware_layout
 
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}
 """How many bits a corner or a filter offset has, by the number of spatial axes."""
+
+
+def corners_of(call: str, axes: Sequence[tuple[int, int, int, int]]) -> list[tuple[int, int]]:
+    """How far the filter's first tap goes past each end of the image, if TMA can go so far.
+
+    Each spatial axis has its taps, stride, padding and dilation.
+    """
+    bits, corners = _CORNER_BITS[len(axes)], []
+    for taps, step, pad, gap in axes:
+        require_range(call, "filter", taps, 1, 2**bits)
+        require_range(call, "dilation", gap, 1, (2**bits - 1) // max(taps - 1, 1))
+        require_range(call, "stride", step, 1, 8)
+        reach, limit = (taps - 1) * gap, 2 ** (bits - 1)
+        require_range(call, "padding", pad, max(0, reach - limit), min(limit, limit - 1 + reach))
+        corners.append((-pad, pad - reach))
+    return corners
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -64,7 +81,7 @@ class Im2colMap(Map):
                 f"{call}: `{argument}` is {value}, but must be one constant or {spatial}.",
             )
             vars(self)[argument] = each
-        corners = self._corners(call)
+        corners = corners_of(call, self._axes())
         layout = Tile(tensor.element_type, tile, swizzle=swizzle)
         self._lay_out(name, tensor, layout, (0, 1), multicast, pair=False)
         for axis, extent in enumerate(self.output_shape, 1):
@@ -82,20 +99,6 @@ class Im2colMap(Map):
             box=self.box,
             **encoding(call, layout, l2_promotion, fill),
         )
-
-    def _corners(self, call: str) -> list[tuple[int, int]]:
-        """For each spatial axis, how far the filter's first tap goes past each end of the image."""
-        bits, corners = _CORNER_BITS[len(self.filter)], []
-        for taps, step, pad, gap in self._axes():
-            require_range(call, "filter", taps, 1, 2**bits)
-            require_range(call, "dilation", gap, 1, (2**bits - 1) // max(taps - 1, 1))
-            require_range(call, "stride", step, 1, 8)
-            reach, limit = (taps - 1) * gap, 2 ** (bits - 1)
-            require_range(
-                call, "padding", pad, max(0, reach - limit), min(limit, limit - 1 + reach)
-            )
-            corners.append((-pad, pad - reach))
-        return corners
 
     def _axes(self) -> list[tuple[int, int, int, int]]:
         return list(zip(self.filter, self.stride, self.padding, self.dilation, strict=True))

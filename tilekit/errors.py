@@ -19,7 +19,8 @@ class UsageError(ValueError, TypeError):
 
 def _in_library(frame: FrameType) -> bool:
     """The kernels count as users: their messages are cached, so must not name who called them."""
-    module = frame.f_globals.get("__name__", "")
+    generated = frame.f_code.co_filename.startswith("<call of")
+    module = frame.f_globals.get("__name__", "tilekit" * generated)
     return module.partition(".")[0] in _LIBRARIES and not module.startswith("tilekit.kernels.")
 
 

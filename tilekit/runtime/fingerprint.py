@@ -186,6 +186,9 @@ class Fingerprint:
             self.sure = False
             return
         self._visit(type(value))
+        if _is_our_constant(value):  # Watching its fields would slow every launch.
+            self._visit(tuple(vars(value).items()))
+            return
         self._visit(getattr(value, "__dict__", None))
         if isinstance(value, dict):
             self._visit_items(value, list(value))
@@ -283,6 +286,11 @@ def _is_set(cell: types.CellType) -> bool:
 
 def _package(value: Any) -> str:
     return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
+def _is_our_constant(value: Any) -> bool:
+    options = getattr(type(value), "__dataclass_params__", None)
+    return _package(value) == "tilekit" and getattr(options, "frozen", False)
 
 
 def _is_foreign_package(package: str) -> bool:

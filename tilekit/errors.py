@@ -6,7 +6,7 @@ from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
-from cutlass import cute
+from cutlass import Integer, cute
 
 from tilekit import _dsl
 
@@ -91,7 +91,8 @@ def require_constant(call: str, argument: str, value: object, low: int, high: in
     """`require_range`, for a value that must be known while tracing."""
     require(
         value is None or type(value) is int,
-        f"{call}: `{argument}` must be a constant integer, not a {type(value).__name__}.",
+        f"{call}: `{argument}` must be a constant integer, but its type is {type(value).__name__}."
+        + " A loop's index is one in `cutlass.range_constexpr`." * isinstance(value, Integer),
     )
     require_range(call, argument, value, low, high)
 

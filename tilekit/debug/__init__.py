@@ -1,5 +1,6 @@
 """What the compiler made of a kernel, and where its time goes."""
 
+from tilekit.debug import timing
 from tilekit.debug.banks import SharedAccess
 from tilekit.debug.occupancy import Occupancy
 from tilekit.debug.pictures import draw
@@ -16,4 +17,5 @@ __all__ = [
     "draw",
     "report",
     "timeline",
+    "timing",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from cutlass import BFloat16, Float16, Numeric, Uint32, cute
 
 from tilekit import ptx, target
-from tilekit.errors import require, require_constant
+from tilekit.errors import require, require_constant, require_one_of, require_type
 from tilekit.numeric.bits import bitcast, map_words
 from tilekit.numeric.conversion import HALVES
 
@@ -80,9 +80,11 @@ def unpack4(
     Field 0 is the lowest. PTX: `shr`, `lop3`, `add`.
     """
     call = "packed.unpack4"
+    require_type(call, "values", values, cute.TensorSSA)
+    require_one_of(call, "dtype", dtype, HALVES)
     require(
-        isinstance(values, cute.TensorSSA) and values.dtype.width == 16 and dtype in HALVES,
-        f"{call}: expected a vector of 16-bit values, and Float16 or BFloat16 to unpack them as.",
+        values.dtype.width == 16,
+        f"{call}: `values` are {values.dtype.__name__}. View the weights as 16-bit integers.",
     )
     require_constant(call, "nibble", nibble, 0, 3)
     require_constant(call, "zero", zero, 0, 15)

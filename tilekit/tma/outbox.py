@@ -29,7 +29,9 @@ class Outbox:
     """`stages` buffers through which `role` sends tiles to a mapped tensor.
 
     With `per_warp`, each warp has buffers of its own and waits for no other. That is the fastest
-    way to store a fragment, and takes a map whose tile has 16 rows.
+    way to store a fragment, and takes a map whose tile has 16 rows. A map of a `tk.transpose`
+    stores the transpose. List the tensor in `aligned_ends` of `runtime.function`, and the code for
+    rows that end within 16 bytes is left out where it is not needed.
     """
 
     map: Map

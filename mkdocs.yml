@@ -55,7 +55,13 @@ plugins:
         python:
           paths: [.]
           options:
-            filters: ["!^_", "^__(call|getitem)__$", "^__ldg$"]
+            filters:
+              - "!^_"
+              - "^__(call|getitem)__$"
+              - "^__ldg$"
+              # What tilekit's classes call on each other.
+              - "!^(note|require_|signal_free$|release_held$|await_releases|hold$|given$)"
+              - "!^(operands|bytes_from|has_copy_from|peer_address|outlive_peers)$"
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true

@@ -9,13 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 
 import torch
 
 from benchmarks.results import AGAIN, Row
 from examples.torch_function import scale
 from tilekit import ops
-from tilekit.debug import timing
 from tilekit.runtime import binary
 
 FIRST_CALLS = """
@@ -33,13 +33,19 @@ assert (c == 128).all()
 """
 
 
+def host_seconds(function, calls=200):
+    """The time that the host spends on one eager call: the median of three bursts."""
+    bursts = timeit.repeat(function, torch.cuda.synchronize, repeat=3, number=calls)
+    return statistics.median(bursts) / calls
+
+
 def compare(case, function, peers, rounds=21):
     """One row for each of `peers`, a dict of functions, all timed in interleaved rounds."""
     candidates = {case: function, **peers, **{(name, AGAIN): f for name, f in peers.items()}}
     times = {name: [] for name in candidates}
     for _ in range(rounds):
         for name, candidate in candidates.items():
-            times[name].append(timing.host_seconds(candidate, rounds=3))
+            times[name].append(host_seconds(candidate))
     seconds = {name: statistics.median(taken) for name, taken in times.items()}
     for name in peers:
         noise = seconds[name] / seconds[name, AGAIN]

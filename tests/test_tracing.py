@@ -6,8 +6,19 @@ import torch
 from cutlass import Int32, cute
 
 import tilekit as tk
-from tests.support import Program, assert_equal, integers, matching, program, python, refused, zeros
-from tilekit import ldst, tma, trace
+from tests.support import (
+    Program,
+    assert_equal,
+    in_order,
+    integers,
+    matching,
+    program,
+    python,
+    refused,
+    zeros,
+)
+from tilekit import debug, ldst, ptx, tma, trace
+from tilekit.ops import products
 
 
 def test_the_primitives_import_without_torch():
@@ -148,3 +159,24 @@ def test_device_code_and_host_code_are_refused_in_the_others_place():
 
     with refused("in the @cute.jit launcher"):
         kernel.report(zeros(8, 8))
+
+
+def test_a_truth_test_of_a_role_leaves_the_library_as_it_is():
+    @program()
+    @cute.kernel
+    def kernel(x):
+        if tk.Role(1):
+            x[0] = 1
+
+    assert matching(kernel.opcodes(zeros(1)), "st.global")
+    assert "wgmma" in debug.report(*products.specimen(), arch="sm_90a").ptx
+
+
+def test_a_predicate_leaves_an_operand_that_is_read_and_written():
+    @program()
+    @cute.kernel
+    def kernel(x):
+        x[0] = ptx.emit("add.s32 $0, $0, 1;", ptx.InOut(x[0]), pred=x[1] > 0)
+
+    assert in_order(names := kernel.opcodes(zeros(2)), "ld.global", "add.s32", "st.global")
+    assert not matching(names, "mov.b32")

@@ -55,13 +55,10 @@ def report_on(kernel: str, words: Sequence[str], arch: str) -> debug.Report:
         function = lookup.function_in(module, name)
         given = lookup.arguments_for(function, words, vars(module))
         return debug.report(function, *given.args, arch=arch, **given.kwargs)
-    # The module of an op says what the op compiles, in a function named `specimen`.
-    homes = {name: vars(sys.modules[getattr(ops, name).__module__]) for name in ops.__all__}
-    if "specimen" not in homes.get(name, ()):
-        known = ", ".join(name for name, home in homes.items() if "specimen" in home)
-        raise UsageError(f"report: {kernel!r} is neither an op ({known}) nor `file.py:function`.")
-    specimen = functools.partial(homes[name]["specimen"], arch=arch)
-    given = lookup.arguments_for(specimen, words, homes[name])
+    if kernel != "matmul":
+        raise UsageError(f"report: {kernel!r} is neither `matmul` nor `file.py:function`.")
+    specimen = functools.partial(products.specimen, arch=arch)
+    given = lookup.arguments_for(specimen, words, vars(products))
     return debug.report(*specimen(*given.args, **given.kwargs), arch=arch)
 
 
@@ -69,7 +66,7 @@ def report(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m tilekit report", description="Say what a kernel compiles to."
     )
-    parser.add_argument("kernel", help="an op such as matmul, or file.py:function")
+    parser.add_argument("kernel", help="matmul, or file.py:function")
     parser.add_argument("arguments", nargs="*", default=[], help=lookup.HOW_TO_PASS)
     _add_arch(parser, f"the target, such as {_HOPPER}; by default this machine's GPU")
     forms = parser.add_mutually_exclusive_group()

@@ -1,7 +1,4 @@
-"""Every private or experimental name of the CuTe DSL that tilekit depends on.
-
-A new DSL release can break this file and no other.
-"""
+"""Every private or experimental name of the CuTe DSL that tilekit depends on."""
 
 import io
 import re
@@ -19,12 +16,17 @@ from cutlass._mlir.dialects import cute as cute_ir
 from cutlass._mlir_helpers.op import loc_transform
 from cutlass.base_dsl.common import DSLCudaRuntimeError
 from cutlass.base_dsl.dsl_lock import dsl_lock
+from cutlass.base_dsl.pyir_class_facts import register_class_fact_modules
 from cutlass.cute.launch_facts import _get_launch_facts
 from cutlass.cutlass_dsl import BaseDSL, EnableTVMFFI, get_current_compile_options
 from cutlass.experimental import cuda as xcuda
 from cutlass.experimental import primitives
 
 _KERNEL_OPS = ("cuda.kernel", "lir.func")
+
+# Outside site-packages the DSL takes tilekit for a user's code, and a truth test of one of its
+# objects has it rewrite tilekit's functions in place.
+register_class_fact_modules("tilekit")
 
 
 def architecture() -> cutlass.Arch:

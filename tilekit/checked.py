@@ -20,11 +20,11 @@ from cutlass.cute import arch
 
 from tilekit import _dsl, ptx, sites
 from tilekit.errors import KernelFault
-from tilekit.target import WARP
+from tilekit.target import MAX_WARPS, WARP
 
 _BLOCKS = 128  # Blocks whose numbers differ by a multiple of this share their records.
 _RECORD = struct.Struct("<IIii")
-_BOARD_BYTES = _BLOCKS * WARP * _RECORD.size
+_BOARD_BYTES = _BLOCKS * MAX_WARPS * _RECORD.size
 _THREAD_BITS = 10
 
 
@@ -53,7 +53,7 @@ def block_number() -> Int32:
 
 def _record(message: str, values: tuple[Any, ...]) -> None:
     block, thread = block_number(), arch.linear_thread_idx()
-    slot = (block & (_BLOCKS - 1)) * WARP + (thread >> 5)
+    slot = (block & (_BLOCKS - 1)) * MAX_WARPS + (thread >> 5)
     first, second = [*map(Int32, values), Int32(0), Int32(0)][:2]
     words = [thread + (sites.here(message) << _THREAD_BITS), block, first, second]
     ptx.emit(

@@ -11,7 +11,7 @@ from cutlass import Int32, Int64
 from cutlass.cute import arch
 
 from tilekit import checked, ptx, sites, trace
-from tilekit.target import WARP
+from tilekit.target import MAX_WARPS, WARP
 
 SWITCH = "TILEKIT_TIMELINE"
 WAIT = "wait for "
@@ -21,7 +21,7 @@ BLOCKS, SPANS, WORDS = 16, 4096, 4
 
 A span is (site, start, end) in cycles. The header is (spans, start, end, nanoseconds between).
 """
-LOG_BYTES = BLOCKS * WARP * SPANS * WORDS * 4
+LOG_BYTES = BLOCKS * MAX_WARPS * SPANS * WORDS * 4
 
 
 def enabled() -> bool:
@@ -45,7 +45,7 @@ def _now() -> Int32:
 def _open_log() -> tuple[Any, Any]:
     """This thread's count of spans, and a function that writes an entry to its warp's row."""
     block, thread = checked.block_number(), arch.linear_thread_idx()
-    row = Int64(block * WARP + (thread >> 5)) * (SPANS * WORDS * 4) + Int64(log())
+    row = Int64(block * MAX_WARPS + (thread >> 5)) * (SPANS * WORDS * 4) + Int64(log())
     writes, count = (block < BLOCKS) & (thread & (WARP - 1) == 0), trace.cell(0)
     start, started = _now(), arch.globaltimer()
 

@@ -40,8 +40,8 @@ def emit(template: str, *operands: Any, pred: Any = True, pure: bool = False) ->
 
     An operand is a DSL value (an input), a DSL type (an output), a Python int or str (written as
     it is), `At`, `InOut`, or a list of those (a vector). A template that has `$0`, `$1`...
-    places its operands itself. Where `pred` is false nothing runs and the outputs are zero.
-    A `pure` instruction may be merged, moved or removed.
+    places its operands itself. Where `pred` is false nothing runs: outputs are zero, and an `InOut`
+    keeps its value. A `pure` instruction may be merged, moved or removed.
     """
     outputs: list[type[Numeric]] = []
     inputs: list[tuple[Numeric, str]] = []
@@ -69,7 +69,9 @@ def emit(template: str, *operands: Any, pred: Any = True, pure: bool = False) ->
     else:
         text = f"{template} {', '.join(rendered)};"
     if pred is not True:
-        zeros = [f"mov.b{dtype.width} ${i}, 0; " for i, dtype in enumerate(outputs)]
+        tied = {kind for _, kind in inputs}
+        fresh = [(i, dtype) for i, dtype in enumerate(outputs) if str(i) not in tied]
+        zeros = [f"mov.b{dtype.width} ${i}, 0; " for i, dtype in fresh]
         text = f"{''.join(zeros)}@{render(Boolean(pred))} {text}"
     # Inputs are numbered after the outputs, so their numbers are known only now.
     text = re.sub("\0(\\d+)\0", lambda match: f"${int(match[1]) + len(outputs)}", text)

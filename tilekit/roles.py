@@ -10,7 +10,7 @@ from cutlass.cute import arch
 
 from tilekit import _dsl, analysis, trace, warp
 from tilekit.errors import require, require_constant, require_type
-from tilekit.target import WARP, WARPGROUP
+from tilekit.target import MAX_WARPS, WARP, WARPGROUP
 
 
 def require_budget(call: str, registers: int) -> None:
@@ -36,8 +36,8 @@ class Role:
     copies: Constexpr[int] = 1
 
     def __post_init__(self) -> None:
-        require_constant("Role", "warps", self.warps, 1, 32)
-        require_constant("Role", "copies", self.copies, 1, 32 // self.warps)
+        require_constant("Role", "warps", self.warps, 1, MAX_WARPS)
+        require_constant("Role", "copies", self.copies, 1, MAX_WARPS // self.warps)
         require(
             self.copies == 1 or self.warps.bit_count() == 1,
             f"Role: copies have a power of two of warps each, not {self.warps}.",

@@ -63,7 +63,7 @@ def test_a_plain_launcher_in_each_form(report, fill):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["gemv"], "neither an op (matmul"),
+        (["gemv"], "neither `matmul`"),
         (["nowhere.py:f"], "'nowhere.py' is not a Python file"),
         ([f"{GEMM}:gemm_kernel"], "It has: gemm."),
         ([f"{GEMM}:gemm"], "give examples of: a, b, c, epilogue.\nEach argument is"),

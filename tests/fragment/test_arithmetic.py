@@ -32,7 +32,7 @@ FORMULAS = {
     "total": (lambda x: x.sum(1).sum(0) + x.max(0).sum(1), lambda x: x.sum() + x.amax(0).sum()),
     "clamp": (lambda x: tk.minimum(tk.maximum(x, -x), 9.0), lambda x: x.abs().clamp(max=9)),
     "mask": (
-        lambda x: tk.where((x.column_indices() <= x.row_indices() - 40) & (x > 0), x, -1.0),
+        lambda x: tk.where((x.column_indices() <= x.row_indices() - 40) & ~(x <= 0), x, -1.0),
         lambda x: torch.where((COLUMNS <= ROWS - 40) & (x > 0), x, -1),
     ),
 }
@@ -84,3 +84,8 @@ def test_an_online_softmax_carries_its_vectors_round_a_loop():
 def test_mistakes_are_refused(message, formula):
     with refused(message):
         run(formula)
+
+
+def test_a_mask_is_not_one_truth():
+    with refused("none as a whole"):
+        run(lambda x: tk.where(2 <= x < 5, x, 0.0))

@@ -88,6 +88,14 @@ def test_a_wait_does_not_release_a_stage_under_an_mma_in_a_branch():
     assert waits_of(body) == ["1", "0"]
 
 
+def test_a_release_waits_for_an_mma_that_releases_another_stage():
+    def body(first, second, stage, maybe):
+        first.mma(*stage.tiles, release=stage.pipeline.wait())
+        stage.release()
+
+    assert waits_of(body) == ["1", "0"]
+
+
 def from_registers(waits):
     @program(host=lambda a, b, c: (a, tma.Map(b, (64, 64)), c), block=128)
     @cute.kernel
@@ -124,6 +132,22 @@ def test_four_bit_weights_are_unpacked_into_the_left_operand(dtype):
     a, b, c = unpacked_product(dtype)
     from_registers(False).run(a, b, c)
     assert_equal(c, ((a >> 4 & 15) - 8).double() @ b.double().T)
+
+
+@pytest.mark.gpu
+@hopper_only
+def test_promoted_sums_start_from_zero_without_begin():
+    @program(host=lambda a, c: (tma.Map(a, (64, 128)), c), block=128)
+    @cute.kernel
+    def kernel(a, c):
+        pipe, acc = tk.Pipeline(a, a, stages=1), mma.Accumulator((64, 64), promote=True)
+        tma.fill(pipe, a[0, 0], a[0, 0])
+        acc.mma(*pipe.wait().tiles)
+        acc.read().store(c)
+
+    a, c = integers(64, 128, dtype=torch.float8_e4m3fn), zeros(64, 64, dtype=torch.float32)
+    kernel.run(a, c)
+    assert_equal(c, a.double() @ a.double().T)
 
 
 def test_tiles_of_several_spans_do_not_stack():

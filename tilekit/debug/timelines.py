@@ -16,7 +16,7 @@ from tabulate import tabulate
 from tilekit import profiling, runtime, sites
 from tilekit.errors import UsageError
 from tilekit.profiling import BLOCKS, LOG_BYTES, SPANS, WAIT, WORDS
-from tilekit.target import WARP
+from tilekit.target import MAX_WARPS
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def timeline() -> Iterator[Timeline]:
     """
     if not profiling.log():
         raise UsageError("debug.timeline needs a GPU.")
-    result, words = Timeline(), np.empty((BLOCKS, WARP, SPANS, WORDS), np.uint32)
+    result, words = Timeline(), np.empty((BLOCKS, MAX_WARPS, SPANS, WORDS), np.uint32)
     cudart.cudaMemset(profiling.log(), 0, LOG_BYTES)
     runtime.synchronize()
     with patch.dict(os.environ, {profiling.SWITCH: "1"}):

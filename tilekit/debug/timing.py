@@ -66,15 +66,3 @@ def compare(
             time.sleep(pause)
             seconds[name].append(_replay(graph, replays) / calls)
     return {name: statistics.median(times) for name, times in seconds.items()}
-
-
-def host_seconds(function: Callable[[], Any], calls: int = 200, rounds: int = 15) -> float:
-    """The median time that the host spends on one eager call."""
-    times = []
-    for _ in range(rounds):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            function()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar, cast
 from cutlass import cute
 
 from tilekit import numeric
+from tilekit.errors import refusal
 from tilekit.warp.exchange import Combine, combiner
 
 Self = TypeVar("Self", bound="Arithmetic")
@@ -49,6 +50,16 @@ class Arithmetic(abc.ABC):
     def __neg__(self: Self) -> Self:
         return self.map(operator.neg)
 
+    def __invert__(self: Self) -> Self:
+        """The opposite of a mask."""
+        return self.map(operator.eq, False)
+
+    def __bool__(self) -> bool:
+        raise refusal(
+            "A fragment has a truth in each place, and none as a whole. Combine masks with `&`, "
+            "`|` and `~`, choose with `tk.where`, or branch on `mask.any()`."
+        )
+
 
 def _each(op: Combine) -> Callable[[Any, Any], cute.TensorSSA]:
     def apply(left: cute.TensorSSA, right: Any) -> cute.TensorSSA:
@@ -60,12 +71,12 @@ def _each(op: Combine) -> Callable[[Any, Any], cute.TensorSSA]:
 
 
 def maximum(left: Self, right: Any) -> Self:
-    """The larger in each place, of a fragment and of another or a number."""
+    """The larger in each place, of a fragment and of another or a number. A NaN wins."""
     return left.map(_each("max"), right)
 
 
 def minimum(left: Self, right: Any) -> Self:
-    """The smaller in each place, of a fragment and of another or a number."""
+    """The smaller in each place, of a fragment and of another or a number. A NaN wins."""
     return left.map(_each("min"), right)
 
 

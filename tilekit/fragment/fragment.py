@@ -50,15 +50,15 @@ class Fragment(Arithmetic):
 
     @staticmethod
     def full(
-        shape: tuple[int, int], value: Any, role: "Role | Fragment | None" = None
+        shape: tuple[int, int], value: Any, like: "Role | Fragment | None" = None
     ) -> "Fragment":
         """A fragment with one number everywhere. A Python float is Float32, and an int Int32.
 
-        With a fragment as `role`, it is dealt out as that one is.
+        It is dealt out as `like` is: a role, by default the whole block, or a fragment.
         """
-        if isinstance(role, Fragment):
-            return replace(Fragment.full(shape, value, role.role), by_quarters=role.by_quarters)
-        role, (rows, columns) = Role.given("Fragment.full", role), shape
+        if isinstance(like, Fragment):
+            return replace(Fragment.full(shape, value, like.role), by_quarters=like.by_quarters)
+        role, (rows, columns) = Role.given("Fragment.full", like), shape
         require(
             (rows == 1 or rows % (BAND * role.warps) == 0) and (columns == 1 or columns % 8 == 0),
             f"Fragment.full: the shape is {shape}, but {role} holds a multiple of "
@@ -207,7 +207,7 @@ class Fragment(Arithmetic):
 
         It has the matrix's type, and is dealt out as `like` is: a role, or a fragment. `shape` may
         be a vector's, and defaults to that of the fragment, or else of the whole shared tile.
-        Outside a global matrix it reads zeros, but an axis with a constant stride of 0 has no end.
+        Outside a global matrix it reads zeros, though a `broadcast` axis may repeat past its end.
         """
         call = "Fragment.load"
         if shape is None and isinstance(like, Role):

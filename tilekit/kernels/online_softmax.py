@@ -38,9 +38,9 @@ class OnlineSoftmax:
     """In 8 parts, which each thread can add to alone."""
 
     @staticmethod
-    def start(rows: int, role: tk.Role | tk.Fragment) -> "OnlineSoftmax":
+    def start(rows: int, like: tk.Role | tk.Fragment) -> "OnlineSoftmax":
         return OnlineSoftmax(
-            tk.Fragment.full((rows, 1), LOWEST, role), tk.Fragment.full((rows, 8), 0.0, role)
+            tk.Fragment.full((rows, 1), LOWEST, like), tk.Fragment.full((rows, 8), 0.0, like)
         )
 
     @cute.jit

@@ -13,7 +13,7 @@ BAND_ROWS = 2048
 
 _SM_BYTES = 228 * 1024
 _OTHER_BYTES = 2048  # Of each block: the driver's, and barriers.
-_MAX_STAGES = 8
+MAX_STAGES = 8
 _BUDGETS = {8: (232, 40), 12: (160, 32)}  # By the warps that multiply: theirs, and the loader's.
 
 
@@ -71,7 +71,7 @@ class Config:
         inbox = 4 * math.copies * self.m * (self.n - self.stored[1])
         free = _SM_BYTES // (1 + self.half) - _OTHER_BYTES - inbox
         outbox = piece_bytes * math.all_copies.warps
-        stages = self.stages or min((free - outbox) // stage_bytes, _MAX_STAGES)
+        stages = self.stages or min((free - outbox) // stage_bytes, MAX_STAGES)
         return stages, min((free - stages * stage_bytes) // max(outbox, 1), 4)
 
 

@@ -138,8 +138,7 @@ class Accumulator:
             target.UMMA.require(f"{call} with scales or from tensor memory")
         if analysis.unreachable():
             return
-        if not stages:
-            warps_with_mmas_in_flight().update(self.issuer.warp_range)
+        warps_with_mmas_in_flight().update(self.issuer.warp_range)
         if isinstance(self.sums, TmemSums):
             self.sums.mma(a, b, stages, scales)
         else:

@@ -6,13 +6,13 @@ from typing import Any
 
 from cutlass import Constexpr, Numeric, cute
 
-from tilekit import _dsl, analysis, numeric, ptx, trace
+from tilekit import _dsl, analysis, numeric, trace
 from tilekit.errors import require
 from tilekit.fragment.fragment import Fragment
 from tilekit.mma import wgmma
 from tilekit.mma.operands import k_steps
 from tilekit.roles import Role
-from tilekit.sync.pipeline import FullStage, Pipeline, warps_with_mmas_in_flight
+from tilekit.sync.pipeline import FullStage, Pipeline, finish_mmas, warps_with_mmas_in_flight
 from tilekit.target import WARPGROUP
 
 
@@ -39,7 +39,7 @@ def _wait(pending: int, *slabs: cute.Tensor) -> None:
     within = [group for group in _groups() if here in group.scopes]
     for group in within[: len(within) - pending]:
         group.awaited, group.finished = group.awaited or group.scopes[0] == here, True
-    if not all(group.finished or group.releases for group in _groups()):
+    if not all(group.finished for group in _groups()):
         warps_with_mmas_in_flight().update(analysis.callers().warps)
 
 
@@ -52,7 +52,7 @@ def _finish_within_loop() -> None:
     def wait_unless_awaited() -> None:
         if ends[group.scopes[0]] is end and not group.awaited:
             with _dsl.before(end):
-                ptx.emit("wgmma.wait_group.sync.aligned", 0)
+                finish_mmas()
 
     trace.at_exit(wait_unless_awaited)
 
@@ -197,16 +197,23 @@ class PromotedSums(RegisterSums):
     While one warpgroup adds, another has the tensor cores.
     """
 
+    def __init__(self, shape: tuple[int, int], role: Role, dtype: type[Numeric]) -> None:
+        super().__init__(shape, role, dtype)
+        self._clear()
+
     @staticmethod
     def width(columns: int) -> int:
         """How many columns are summed apart at a time."""
         return 128 if columns == 256 else columns
 
     def begin(self) -> Any:
+        self._clear()
+        return self.role.active()
+
+    def _clear(self) -> None:
         for slab in self.slabs:
             slab.fill(0)
         self.started[0] = 1
-        return self.role.active()
 
     def _multiply(
         self, a: list[list[Any]], b: list[wgmma.Descriptor], stages: tuple[FullStage, ...]

@@ -11,10 +11,12 @@ import numpy
 import torch
 from numpy import maximum, minimum, where
 
-from tilekit.kernels.tiling import BAND_ROWS, Config
+from tilekit.kernels.tiling import BAND_ROWS, MAX_STAGES, Config
 
 LINE = 128
 """The bytes of a cache line."""
+
+_STAGE_MEMORY = 214 * 1024  # About what `Config.buffers` leaves for stages, whatever the outbox.
 
 
 class Gpu(NamedTuple):
@@ -217,8 +219,8 @@ class Model:
         issued = a_cost / y + b_cost / x
         load = maximum((a + b) / r.load, issued / r.issue)
 
-        free = 214 * 1024 / (1 + self.half) - 4 * m * (n - n / self.z)
-        latency = r.latency / (minimum(free // (k_bytes * (m + n)), 8) - 1 + self.half)
+        free = _STAGE_MEMORY / (1 + self.half) - 4 * m * (n - n / self.z)
+        latency = r.latency / (minimum(free // (k_bytes * (m + n)), MAX_STAGES) - 1 + self.half)
         port, traffic = self._through_a_port(work, a * x * self.z, b * y * self.z, gpu, r)
         time = _blend(r.step_overlap, multiply, load, latency, port / r.port) + r.step
 

@@ -1,6 +1,5 @@
 """A tensor in a form that TMA can read: a view where there is one, or else a copy."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,11 +33,13 @@ def readable(view: torch.Tensor, given: torch.Tensor, axes: Sequence[int] = (-1,
 def rows(tensor: torch.Tensor) -> Operand:
     """The same as a matrix of all the tensor's rows, which are contiguous."""
     count = math.prod(tensor.shape[:-1])
-    with contextlib.suppress(RuntimeError):  # The rows are not evenly spaced.
-        return readable(tensor.view(count, tensor.shape[-1]), tensor)
-    copy, prepare = packed(tensor, tensor, -1, repeats=True)
-    assert prepare
-    return Operand(copy.view(count, -1), lambda later: prepare(later).view(count, -1))
+    try:
+        matrix = tensor.view(count, tensor.shape[-1])
+    except RuntimeError:  # The rows are not evenly spaced.
+        copy, prepare = packed(tensor, tensor, -1, repeats=True)
+        assert prepare
+        return Operand(copy.view(count, -1), lambda later: prepare(later).view(count, -1))
+    return readable(matrix, tensor)
 
 
 def packed(view: torch.Tensor, given: torch.Tensor, inner: int, repeats: bool = False) -> Operand:

@@ -29,8 +29,8 @@ def scaled_matmul(
     operand whose K is not contiguous is copied first. There is no backward.
 
     Args:
-        fast_accum: On Hopper, leave the whole sum to the tensor cores, which keep about 14 bits of
-            it. By default each 128 products are added to an fp32 sum.
+        fast_accum: On Hopper, large tiles leave the whole sum to the tensor cores, which keep about
+            14 bits of it. By default each 128 products are added to an fp32 sum.
     """
     return _scaled(a, b, scale_a, scale_b, out_dtype, fast_accum)
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cuda.bindings import driver
+import torch
 from cutlass import Arch, Numeric, cute
 
 from tilekit.errors import UsageError, require, user_line
@@ -43,19 +43,9 @@ def matrix(dtype: type[Numeric], contiguous: int = 1, *, aligned: bool = True) -
 
 def local_arch(device: int = 0) -> str:
     """The target that makes the most of one of this machine's GPUs."""
-    attribute = driver.CUdevice_attribute
-    try:
-        driver.cuInit(0)
-        _, major = driver.cuDeviceGetAttribute(
-            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
-        )
-        _, minor = driver.cuDeviceGetAttribute(
-            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
-        )
-    except RuntimeError:  # No driver is installed.
-        major = minor = None
-    if major is None:
+    if not torch.cuda.is_available():
         raise UsageError('There is no GPU to compile for. Name a target, as in arch="sm_90a".')
+    major, minor = torch.cuda.get_device_capability(device)
     return f"sm_{major}{minor}{'a' * (major >= 9)}"
 
 

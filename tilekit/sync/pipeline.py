@@ -19,7 +19,7 @@ from tilekit.tile import Tile, stage_of
 _NOTHING_HELD = -1
 
 
-def _finish_mmas() -> None:
+def finish_mmas() -> None:
     ptx.emit("wgmma.wait_group.sync.aligned", 0)
 
 
@@ -204,7 +204,7 @@ class Pipeline:
         """The caller is about to wait for a stage. If its own MMA holds that one, let it go."""
         if target.WGMMA and all(role.warps % WARPGROUP == 0 for role in self.consumers):
             with _dsl.when((self.held[0] != _NOTHING_HELD) & (self.held[0] == index)):
-                _finish_mmas()
+                finish_mmas()
                 self.release_held()
 
     def await_releases_at_exit(self) -> None:
@@ -288,7 +288,7 @@ class FullStage:
                 target.WGMMA,
                 "Stage.release: an MMA may still be reading the stage. Pass it as `release=stage`.",
             )
-            _finish_mmas()
+            finish_mmas()
         if target.SM_90:
             fence.async_proxy()  # Or a refill by TMA could overtake a load still under way.
         warp.sync()

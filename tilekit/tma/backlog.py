@@ -53,7 +53,7 @@ class Backlog:
         )
 
     def put(self, index: Any, fragment: Fragment) -> None:
-        """Take a fragment that belongs at `index`, as `Outbox.store` does. `flush` comes first."""
+        """Take a fragment for `index`, which counts tiles of its shape. `flush` comes first."""
         call, destination = "tma.Backlog.put", self.outbox.map
         self.outbox.require_fragment(call, fragment)
         require(

@@ -21,6 +21,8 @@ KINDS = {
     ],
     "Decode": [(1, 4096, 14336), (16, 4096, 4096), (16, 14336, 4096), (128, 4096, 4096)],
 }
+DEEP = [(768, 768, 8192), (512, 1024, 16384), (256, 512, 32768), (128, 1024, 8192)]
+DEEP += [(640, 384, 20480), (200, 1280, 13824), (1152, 768, 12288)]
 UNALIGNED = [(4096, 50257, 768), (4095, 4097, 4099)]
 FLOAT8 = [(4096, 4096, 4096), (8192, 8192, 8192), (16, 14336, 4096)]
 SUSTAINED = {"rounds": 3, "pause": 0.2, "replays": 60}
@@ -102,6 +104,8 @@ def run():
     for kind, sizes in KINDS.items():
         for shape in (Shape(*size) for size in sizes):
             yield from product(kind, shape, others=quack_tuned_for(shape))
+    for size in DEEP:
+        yield from product("Deep", Shape(*size), rounds=5)
     for size in KINDS["Large"][:2]:
         yield from product("Large, sustained", Shape(*size), **SUSTAINED)
     compiled = {"torch.compile": torch.compile(lambda a, b: a @ b, dynamic=False)}

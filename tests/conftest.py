@@ -25,9 +25,11 @@ def unchecked_unless_run(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def temporary_cache(tmp_path_factory):
+def temporary_cache(tmp_path_factory, testrun_uid):
+    """One for all the workers of a run."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TILEKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        folder = tmp_path_factory.getbasetemp().parent / f"cache-{testrun_uid}"
+        patch.setenv("TILEKIT_CACHE_DIR", str(folder))
         yield
 
 

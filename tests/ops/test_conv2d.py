@@ -33,6 +33,9 @@ def check(x, w, **window):
             {"stride": (3, 1), "dilation": (1, 2), "padding": (0, 4)},
             BF16,
         ),
+        ((2, 5, 9, 300), (16, 2, 3), {"stride": (2, 1), "dilation": (3, 1)}, BF16),
+        ((2, 3, 9, 11), (16, 3, 3), {"dilation": 2, "padding": 1}, BF16),
+        ((2, 4, 10, 12), (16, 3, 3), {"stride": 2, "padding": 1}, BF16),
         ((3, 24, 1, 1), (1, 1, 1), {}, BF16),
         ((0, 8, 5, 5), (8, 3, 3), {}, BF16),
     ],
@@ -46,6 +49,7 @@ def test_small_integers_are_exact(images, filters, window, dtype):
 def test_other_formats_are_copied():
     x, w = values(3, 64, 17, 20), values(48, 64, 3, 3, seed=1)
     check(x, w)
+    check(x[:, :3], w[:, :3], padding=1)
     check(x.mT[:, :, ::2], w.mT)
 
 

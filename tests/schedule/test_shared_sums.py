@@ -47,12 +47,12 @@ def add_steps(out, workspace, depth: int, min_steps: int, stream, cluster: cutla
 def test_every_step_is_added_once(cluster):
     require_gpu()
     workspace = zeros(tk.StreamK.workspace_size(SHAPE, 48)).random_()
-    for tiles in (1, 1, 1), (2, 3, 5), (1, 6, 8), (3, 7, 5):
+    for tiles in (1, 1, 1), (1, 2, 2), (2, 3, 5), (1, 6, 8), (3, 7, 5):
         batch, row, column = torch.meshgrid(*map(torch.arange, tiles), indexing="ij")
         weight = (
             (1 + batch + 3 * row + 100 * column).repeat_interleave(32, 1).repeat_interleave(48, 2)
         )
-        for depth, min_steps in (1, 1), (7, 1), (100, 1), (100, 30):
+        for depth, min_steps in (1, 1), (7, 1), (100, 1), (100, 30), (7, 3):
             out = zeros(*weight.shape)
             add_steps(out, workspace, depth, min_steps, cluster)
             assert_equal(out, weight * sum(k * k for k in range(depth + 1)))

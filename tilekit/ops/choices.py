@@ -13,8 +13,8 @@ import numpy
 from tilekit.kernels.tiling import Config
 from tilekit.ops.costs import LINE, Choice, Gpu, Model, Problem, packing_nanoseconds
 
-_PARTS = (2, 3, 4, 6, 8, 16)
-_SHARE_A, _SHARE_B, _SPLIT = (1, 2, 1), (2, 1, 1), (1, 1, 2)
+_PARTS = (2, 3, 4, 5, 6, 7, 8, 12, 16)
+_SHARE_A, _SPLIT = (1, 2, 1), (1, 1, 2)
 
 # Values of M to plan for: round ones count more, and those of decoding most.
 _POWERS = 2.0 ** numpy.arange(3, 15)
@@ -40,7 +40,6 @@ def _tiles(k: int) -> Iterator[tuple[Config, bool]]:
         yield Config(64, n, k if n > 64 else 2 * k), n == 64
     for m, n in (128, 112), (64, 192), (64, 128), (64, 96):
         yield Config(m, n, k, _SHARE_A), False
-    yield Config(64, 128, k, _SHARE_B), False
     for m, n in (128, 160), (128, 128), (128, 96), (128, 80), (128, 64), (64, 64):
         yield Config(m, n, k if m > 64 else 2 * k, _SPLIT), n >= 128
     for m, n in (128, 224), (128, 160), (128, 96), (64, 160), (192, 96):

@@ -6,6 +6,7 @@ from numbers import Integral
 
 import torch
 from cutlass import Constexpr
+from torch.nn import functional
 
 from tilekit import runtime
 from tilekit.errors import UsageError
@@ -79,6 +80,17 @@ def _result(x: Tensor, w: Tensor, **window: int) -> Tensor:
     return x.new_empty_strided((x.shape[0], filters, *sides), (sides[0] * row, 1, row, filters))
 
 
+def _folded(x: Tensor, w: Tensor, stride: int, padding: int) -> list[Tensor]:
+    """The same convolution with a filter one pixel wide, whose channels are a whole row of taps.
+
+    TMA takes as long for a pixel of three channels as for one of 32.
+    """
+    (_, channels, _, taps), x, w = w.shape, x.permute(0, 2, 3, 1), w.permute(0, 2, 3, 1)
+    rows = functional.pad(x.flatten(2), (padding * channels,) * 2)
+    windows = rows.unfold(2, taps * channels, stride * channels)
+    return [each.permute(0, 3, 1, 2) for each in (windows, w.flatten(2).unsqueeze(2))]
+
+
 def _bind(
     x: Tensor,
     w: Tensor,
@@ -93,6 +105,9 @@ def _bind(
     filters, channels, *taps = w.shape
     window = (stride_h, stride_w), (padding_h, padding_w), (dilation_h, dilation_w)
     corners_of("conv2d", list(zip(taps, *window, strict=True)))
+    if channels < 8 and 1 < taps[1] <= 64 // channels and dilation_w == 1:
+        rest = stride_h, 1, padding_h, 0, dilation_h, 1
+        return lambda x, w, out: _conv2d(*_folded(x, w, stride_w, padding_w), out, *rest)
     tensors = [operands.readable(each.permute(0, 2, 3, 1), each) for each in (x, w)]
     tensors.append(pixels := forward.written(out.permute(0, 2, 3, 1).view(-1, filters), out))
     depth = math.prod(taps) * math.ceil(channels / 64) * 64

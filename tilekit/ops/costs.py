@@ -85,6 +85,9 @@ class Rates(NamedTuple):
     latency: float = 946
     port: float = 1660
     packing: float = 34.3
+    abreast: float = 0.591
+    drift: float = 0.156
+    drift_steps: float = 53.3
     step_overlap: float = 6.92
     power: float = 0.431
     read_power: float = 0.0866
@@ -105,10 +108,10 @@ class Rates(NamedTuple):
     ping_pong: float = 0.116
     exchange: float = 25.8
     exchange_latency: float = 113
-    handover: float = 885
-    publish: float = 36.9
-    gather: float = 400
-    gather_latency: float = 169
+    handover: float = 751
+    publish: float = 60.5
+    gather: float = 125
+    gather_latency: float = 137
 
 
 HOPPER = Rates()
@@ -142,6 +145,8 @@ class _Work(NamedTuple):
     clusters: Any
     parts: Any
     """Among how many clusters each tile of the last round is shared."""
+    even: Any
+    """Whether each cluster has a part of one tile, and its neighbours that part of others."""
 
 
 class Model:
@@ -198,7 +203,9 @@ class Model:
         parts = depth / maximum(_ceil(left * depth, resident), _ceil(depth, self.parts))
         streamed = where(rounds > 1, resident, _ceil(tiles * parts, 1))
         clusters = where(self.parts > 1, streamed, _ceil(tiles, rounds))
-        return _Work(rows, columns, down, across, depth, rounds, clusters, parts)
+        even = tiles * _ceil(parts, 1) <= resident
+        clusters = where(even, tiles * _ceil(parts, 1), clusters)
+        return _Work(rows, columns, down, across, depth, rounds, clusters, parts, even)
 
     def _step(self, problem: Problem, work: _Work, gpu: Gpu, r: Rates) -> tuple[Any, Any, Any]:
         """A step's cycles on the tensor cores, its time, and a block's bytes from L2."""
@@ -235,17 +242,21 @@ class Model:
 
         The SMs of a GPC share a port to L2, where requests for the same tile merge. If a whole grid
         cannot start beside the one before it, its blocks pack into the groups that finish first.
+        In one long round they drift apart, and fewer requests merge.
         """
         blocks = work.clusters * self.x * self.y * self.z
         packed = 2 * blocks > gpu.multiprocessors * (1 + self.half)
         share = minimum(r.packing / where(packed, blocks, gpu.multiprocessors), 1)
-        phases = where(work.rounds == 1, work.parts, 1)
+        phases = where(work.rounds == 1, work.parts ** where(work.even, r.abreast, 1), 1)
         together = work.clusters / phases
         band = maximum(BAND_ROWS // (self.m * self.x), together / work.across)
         rows = minimum(minimum(work.down, band), together)
         tiles = (rows, a), (together / rows, b)
         nbytes = phases * sum(n * (1 - (1 - share) ** (together / n)) * size for n, size in tiles)
-        return nbytes, nbytes / (share * blocks)
+        apart = share * work.clusters * (a + b)
+        steps = (work.rounds == 1) * work.depth / (self.z * work.parts)
+        drift = r.drift * (1 - numpy.exp(-((steps / r.drift_steps) ** 2)))
+        return nbytes + (apart - nbytes) * drift, nbytes / (share * blocks)
 
     def _tile_end(self, problem: Problem, work: _Work, step: Any, r: Rates) -> tuple[Any, Any]:
         """The time that the last tile's end takes, and that of each earlier one."""

@@ -57,7 +57,7 @@ def packed(view: torch.Tensor, given: torch.Tensor, inner: int, repeats: bool = 
     copy = padded[..., : max(length, 1)].expand(*outer, -1).transpose(inner, -1)
     new, shape, stride = outputs.allocator(padded), copy.shape, copy.stride()
     down = 0 < source.stride(-2) < source.stride(-1)
-    width = 1 if unit == ALIGNMENT and view.dim() > 2 else 32  # As for the pixels of an RGB image.
+    width = unit // ALIGNMENT if unit < LINE and view.dim() > 2 else 32  # For pixels' channels.
     launch = views.after([views.like(source, given)], _pack.bind(source, padded, down, width))
 
     def prepare(tensor: torch.Tensor) -> torch.Tensor:

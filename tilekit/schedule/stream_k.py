@@ -10,7 +10,7 @@ from cutlass import Boolean, Constexpr, Int32, Int64, Uint32, cute, select_
 from tilekit import _dsl, cluster, ldst, numeric, trace, warp
 from tilekit.errors import require, require_before_launch
 from tilekit.fragment.fragment import Fragment
-from tilekit.schedule.order import Steps, TileOrder, ceil_div
+from tilekit.schedule.order import Steps, TileOrder, ceil_div, quotient_and_rest
 from tilekit.sync.polling import wait_until
 from tilekit.target import MAX_WARPS, WARP
 
@@ -41,7 +41,11 @@ class StreamK(TileOrder):
     """The tiles that are not shared."""
     shared_steps: Int32
     share: Int32
-    """Cluster c takes this many of the shared tiles' steps, from step c * `share` of them all."""
+    """The cluster in place p takes this many of the shared tiles' steps, from p * `share` on."""
+    pitch: Int32
+    """From a shared tile's first step to the next's: `depth`, or whole shares if there is room."""
+    abreast: Int32
+    """So many neighbouring clusters take the same part of different tiles."""
     shape: Constexpr[tuple[int, int]]
 
     def __init__(
@@ -85,18 +89,28 @@ class StreamK(TileOrder):
         # A warp's lanes each watch one of the other clusters of a tile.
         fewest = cutlass.max(ceil_div(steps, resident), ceil_div(self.depth, WARP - 1))
         share = cutlass.min(cutlass.max(self.share, fewest), self.depth)
+        parts = ceil_div(self.depth, share)
+        even = (turns > 0) & (Int64(turns) * parts <= resident)
+        pitch = Int32(select_(even, parts * share, self.depth))
+        steps = (turns - whole) * pitch
         clusters = select_(whole > 0, resident, cutlass.max(ceil_div(steps, share), 1))
         vars(self).update(whole=whole, shared_steps=steps, share=share, clusters=Int32(clusters))
+        vars(self).update(pitch=pitch, abreast=Int32(select_(even, turns, Int32(1))))
+
+    def _place(self) -> Int32:
+        """This cluster's among the shares. Neighbours that read the same tiles spare L2."""
+        part, tile = quotient_and_rest(self._first_turn(), self.abreast)
+        return Int32(tile * (Uint32(self.clusters) // Uint32(self.abreast)) + part)
 
     def _my_share(self) -> tuple[Int32, Int32, Int32]:
         """This cluster's first shared step, the end of them, and the last tile that they are in."""
-        start = self._first_turn() * self.share
+        start = self._place() * self.share
         stop = cutlass.min(start + self.share, self.shared_steps)
-        return start, stop, Int32(Uint32(stop - 1) // Uint32(self.depth))
+        return start, stop, Int32(Uint32(stop - 1) // Uint32(self.pitch))
 
     def _end_of_turns(self, step: Int32) -> Int32:
         start, stop, last = self._my_share()
-        tiles = select_(start < stop, 1 + Int32(start < last * self.depth), Int32(0))
+        tiles = select_(start < stop, 1 + Int32(start < last * self.pitch), Int32(0))
         return self.whole + Int32(tiles) * step
 
     def _work(self, turn: Int32) -> tuple[Int32, Int32, Int32]:
@@ -107,7 +121,7 @@ class StreamK(TileOrder):
         """
         start, stop, last = self._my_share()
         tile = last - Int32(turn >= self.whole + self.clusters)
-        start, stop = (step - tile * self.depth for step in (start, stop))
+        start, stop = (step - tile * self.pitch for step in (start, stop))
         shared = self.whole + tile, cutlass.max(start, 0), cutlass.min(stop, self.depth)
         both = zip((turn, Int32(0), self.depth), shared, strict=True)
         tile, start, stop = (Int32(select_(turn < self.whole, *pair)) for pair in both)
@@ -145,32 +159,32 @@ class StreamK(TileOrder):
         with _dsl.when(stop < self.depth):
             self._publish(fragment)
         with _dsl.when((stop == self.depth) & (start > 0)):
-            first = Uint32((tile - self.whole) * self.depth) // Uint32(self.share)
+            first = Uint32((tile - self.whole) * self.pitch) // Uint32(self.share)
             self._gather(fragment, total, Int32(first))
         return replace(fragment, values=total.load()), stop == self.depth
 
-    def _flag(self, fragment: Fragment, of_cluster: Int32) -> cute.Pointer:
-        """That of this warp's counterpart in a cluster. Its sums follow it."""
-        block = of_cluster * cluster.size() + cluster.rank()
+    def _flag(self, fragment: Fragment, place: Int32) -> cute.Pointer:
+        """That of this warp's counterpart in the cluster of that place. Its sums follow it."""
+        block = place * cluster.size() + cluster.rank()
         words = _FLAG_WORDS + WARP * cute.size(fragment.values.shape)
         return (
             self.workspace.iterator + (block * fragment.role.warps + fragment.role.warp()) * words
         )
 
-    def _vectors(self, fragment: Fragment, of_cluster: Int32) -> list[cute.Pointer]:
-        first = self._flag(fragment, of_cluster) + (_FLAG_WORDS + _VECTOR * warp.lane())
+    def _vectors(self, fragment: Fragment, place: Int32) -> list[cute.Pointer]:
+        first = self._flag(fragment, place) + (_FLAG_WORDS + _VECTOR * warp.lane())
         return [first + WARP * i for i in range(0, cute.size(fragment.values.shape), _VECTOR)]
 
     def _publish(self, fragment: Fragment) -> None:
-        for i, pointer in enumerate(self._vectors(fragment, self._first_turn())):
+        for i, pointer in enumerate(self._vectors(fragment, self._place())):
             ldst.stg128(pointer, numeric.part(fragment.values, i * _VECTOR, _VECTOR), cache="cg")
         warp.sync()
-        flag = self._flag(fragment, self._first_turn())
+        flag = self._flag(fragment, self._place())
         ldst.stg64(flag, Int64(_READY), warp.lane() == 0, order="release")
 
     def _gather(self, fragment: Fragment, total: cute.Tensor, first: Int32) -> None:
         watched = first + warp.lane()
-        flag, watching = self._flag(fragment, watched), watched < self._first_turn()
+        flag, watching = self._flag(fragment, watched), watched < self._place()
 
         def all_ready() -> Boolean:
             seen = ldst.ldg64(flag, watching, dtype=Int64, order="acquire")
@@ -180,7 +194,7 @@ class StreamK(TileOrder):
         warp.sync()
         ldst.stg64(flag, Int64(0), watching)
         unroll = cutlass.LoopUnroll(count=max(32 // cute.size(total), 1))
-        for other in cutlass.for_generate(first, self._first_turn(), unroll=unroll):
+        for other in cutlass.for_generate(first, self._place(), unroll=unroll):
             for i, pointer in enumerate(self._vectors(fragment, other)):
                 part = cute.local_tile(total, (_VECTOR,), (i,))
                 part.store(part.load() + ldst.ldg128(pointer, dtype=fragment.dtype, cache="cg"))

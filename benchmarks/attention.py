@@ -50,7 +50,7 @@ def case(group, size, is_causal):
         group, {name: ours}, ("cuDNN", peer), inputs, work, "TFLOP/s", others, rounds=5
     )
     peers = {"cuDNN": row.peer_seconds, **row.others}
-    return replace(row, peer="the faster", peer_seconds=min(peers.values()), others=peers)
+    return replace(row, peer="best peer", peer_seconds=min(peers.values()), others=peers)
 
 
 def run():

@@ -9,6 +9,7 @@ from pathlib import Path
 import cutlass
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 from tabulate import tabulate
 
 from tilekit.debug import timing
@@ -86,18 +87,22 @@ def save(rows: list[Row], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     records = [{**asdict(row), "ratio": row.ratio} for row in rows]
     (folder / "results.json").write_text(json.dumps({**machine(), "rows": records}, indent=1))
+    plot(rows, machine()["gpu"]).savefig(folder / "results.png", dpi=110)
 
+
+def plot(rows: list[Row], title: str) -> Figure:
+    """A line for each group, with a dot for each case."""
     groups = by_group(rows)
-    figure = Figure(figsize=(8, 0.22 * len(rows) + 0.8 * len(groups) + 0.4), layout="constrained")
-    figure.suptitle(machine()["gpu"])
-    heights = [len(members) for _, members in groups]
-    plots = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
-    for plot, (group, members) in zip(plots, groups, strict=True):
-        ratios = [row.ratio for row in members]
+    figure = Figure(figsize=(8, 0.24 * len(groups) + 1), layout="constrained")
+    axes = figure.subplots()
+    for group, members in groups:
+        ratios, label = [row.ratio for row in members], f"{group} / {members[0].peer}"
         colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
-        plot.bar_label(plot.barh([row.case for row in members], ratios, color=colours), fmt=" %.2f")
-        plot.axvline(1, color="black", linewidth=0.8)
-        plot.set_title(f"{group}: speed relative to {members[0].peer}", loc="left", fontsize=10)
-        plot.margins(x=0.1)
-        plot.invert_yaxis()
-    figure.savefig(folder / "results.png", dpi=130)
+        axes.scatter(ratios, [label] * len(ratios), 20, colours, alpha=0.7, linewidths=0)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(title=title, xlabel="Speed relative to the peer", xscale="log")
+    axes.xaxis.set(major_locator=LogLocator(2, (1, 1.5)), minor_locator=NullLocator())
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(alpha=0.2)
+    axes.invert_yaxis()
+    return figure

@@ -25,10 +25,11 @@ def unchecked_unless_run(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def temporary_cache(tmp_path_factory, testrun_uid):
+def temporary_cache(tmp_path_factory, worker_id):
     """One for all the workers of a run."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "cache"
     with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.getbasetemp().parent / f"cache-{testrun_uid}"
         patch.setenv("TILEKIT_CACHE_DIR", str(folder))
         yield
 

@@ -79,13 +79,10 @@ def test_an_online_softmax_carries_its_vectors_round_a_loop():
         ("two slices", lambda x: x[0]),
         ("holds a multiple of 64 rows", lambda x: tk.Fragment.full((32, 8), 0.0)),
         ("`axis` is 2", lambda x: x.sum(2)),
+        ("none as a whole", lambda x: tk.where(2 <= x < 5, x, 0.0)),
+        ("`~` takes a mask, not Int32", lambda x: ~x.row_indices()),
     ],
 )
 def test_mistakes_are_refused(message, formula):
     with refused(message):
         run(formula)
-
-
-def test_a_mask_is_not_one_truth():
-    with refused("none as a whole"):
-        run(lambda x: tk.where(2 <= x < 5, x, 0.0))

@@ -5,10 +5,10 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, cast
 
-from cutlass import cute
+from cutlass import Boolean, cute
 
 from tilekit import numeric
-from tilekit.errors import refusal
+from tilekit.errors import refusal, require
 from tilekit.warp.exchange import Combine, combiner
 
 Self = TypeVar("Self", bound="Arithmetic")
@@ -26,6 +26,11 @@ def _both_ways(function: Callable[[Any, Any], Any]) -> tuple[_Operator, _Operato
         return self.map(lambda right, left: function(left, right), other)
 
     return cast(_Operator, forward), cast(_Operator, reflected)
+
+
+def _opposite(mask: cute.TensorSSA) -> cute.TensorSSA:
+    require(mask.dtype is Boolean, f"Fragment: `~` takes a mask, not {mask.dtype.__name__} values.")
+    return operator.eq(mask, False)
 
 
 class Arithmetic(abc.ABC):
@@ -52,7 +57,7 @@ class Arithmetic(abc.ABC):
 
     def __invert__(self: Self) -> Self:
         """The opposite of a mask."""
-        return self.map(operator.eq, False)
+        return self.map(_opposite)
 
     def __bool__(self) -> bool:
         raise refusal(

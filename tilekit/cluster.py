@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from cutlass import Int32
+from cutlass import Int32, Uint32
 from cutlass.cute import arch
 
 from tilekit import ptx, target, trace
@@ -26,9 +26,19 @@ def plane() -> int:
     return math.prod(trace.cluster_shape("cluster.plane")[:2])
 
 
+def index() -> tuple[Int32, ...]:
+    """This block's x, y and z in its cluster, from its rank: `%cluster_ctaid` is slow to read."""
+    x, y, z = trace.cluster_shape("cluster.index")
+    number = Uint32(rank())
+    return tuple(
+        Int32(number // Uint32(step) % Uint32(size) if size > 1 else 0)
+        for size, step in ((x, 1), (y, x), (z, x * y))
+    )
+
+
 def depth_rank() -> Int32:
-    """This block's z in its cluster. PTX: `%cluster_ctaid.z`."""
-    return arch.block_in_cluster_idx()[2] if size() > plane() else Int32(0)
+    """This block's z in its cluster."""
+    return index()[2]
 
 
 def require_pair(call: str) -> None:

@@ -8,6 +8,7 @@ import operator
 import re
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 
 SHARED_BASE = 1024
 TMEM_BASE = 4096
@@ -69,7 +70,7 @@ def _fold(opcode, sources):
     """The result of an integer instruction; None for any other."""
     name, *modifiers = opcode.split(".")
     types = re.findall(r"\.([bsu])(\d+)", opcode.replace(".pred", ".b1"))
-    if None in sources or not types or re.search(r"\.b?f\d|\.hi\.", opcode):
+    if None in sources or not types or re.search(r"\.b?f\d|mad\.hi\.", opcode):
         return None
     kind, bits = types[-1][0], int(types[-1][1])
     half = (kind == "s") << bits - 1
@@ -78,7 +79,8 @@ def _fold(opcode, sources):
         return int(getattr(operator, modifiers[0])(*sources))
     if name not in _ARITHMETIC:
         return None
-    return _ARITHMETIC[name](*sources) % (1 << int(types[0][1]) * (1 + ("wide" in modifiers)))
+    result = _ARITHMETIC[name](*sources) >> bits * ("hi" in modifiers)
+    return result % (1 << int(types[0][1]) * (1 + ("wide" in modifiers)))
 
 
 @cache
@@ -86,14 +88,26 @@ def _literal(token):
     return int(token.rstrip("U"), 0) if re.fullmatch(r"-?(\d+|0x\w+?)U?", token) else None
 
 
-def walk(ptx, thread=0, *, rank=0, blocks=1, integers=(), extent=None):
+def _fast_divisor(name, divisor):
+    """Its fields in a parameter: itself, and the multiplier and shifts of Granlund's division."""
+    bits = (divisor - 1).bit_length()
+    multiplier = ((1 << bits) - divisor << 32) // divisor + 1
+    shifts = min(bits, 1), max(bits - 1, 0)
+    return {name: [divisor], f"{name}+4": [multiplier], f"{name}+8": shifts}
+
+
+def walk(ptx, thread=0, *, rank=0, blocks=1, integers=(), divisors=(), extent=None):
     """The steps of one thread in a grid of one cluster. Lane 0 is the one elected.
 
-    `integers` are the kernel's 32-bit parameters, and `extent` is every dynamic side of a tensor.
-    A tensor map folds to its number among the kernel's maps.
+    `integers` are the kernel's 32-bit parameters, `divisors` its last fast divisors, and `extent`
+    is every dynamic side of a tensor. A tensor map folds to its number among the kernel's maps.
     """
     statements, labels = _parse(ptx)
-    scalars = dict(zip(re.findall(r"\.param \.u32 (\w+)", ptx), integers, strict=False))
+    names = re.findall(r"\.param \.u32 (\w+)", ptx)
+    parameters = {name: [value] for name, value in zip(names, integers, strict=False)}
+    names = re.findall(r"\.param \.align 4 \.b8 (\w+)\[12\]", ptx)
+    for name, divisor in zip(reversed(names), reversed(divisors), strict=False):
+        parameters |= _fast_divisor(name, divisor)
     known = {name: i for i, name in enumerate(re.findall(r"\.param \.align 64 \.b8 (\w+)", ptx))}
     known |= {"__dynamic_shmem__0": SHARED_BASE, "%tid.x": thread, "%laneid": thread % 32}
     known |= dict.fromkeys(("%ctaid.x", "%cluster_ctaid.x", "%cluster_ctarank"), rank)
@@ -123,7 +137,7 @@ def walk(ptx, thread=0, *, rank=0, blocks=1, integers=(), extent=None):
         elif name == "elect":
             known[results[1]] = int(thread % 32 == 0)
         elif opcode.startswith("ld.param"):
-            known |= dict.fromkeys(results, scalars.get(operands[1][0], extent))
+            known |= zip(results, parameters.get(operands[1][0], repeat(extent)), strict=False)
         elif name == "mov" and len(results) == 2:
             halves = (None, None) if values[1] is None else divmod(values[1], 1 << 32)
             known[results[1]], known[results[0]] = halves

@@ -98,4 +98,5 @@ def example_gemm():
 
 def gemm_warps(compiled, tiles, steps):
     """The warps of one cluster that computes a column of `tiles` tiles, each in `steps` stages."""
-    return compiled.warps(2, integers=(tiles, 1, 1, steps), extent=64 * steps)
+    order = {"integers": (tiles, 1, steps), "divisors": (1, *[max(tiles, 1)] * 2)}
+    return compiled.warps(2, **order, extent=64 * steps)

@@ -23,7 +23,9 @@ def visitor(cluster, launched_cluster=None, **options):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, None), (2, 16, None), (4, 12, 8)])
+@pytest.mark.parametrize(
+    ("cluster", "band", "blocks"), [(1, 1, None), (1, 6, 20), (2, 16, None), (4, 12, 8)]
+)
 def test_every_tile_is_visited_once(cluster, band, blocks):
     arguments = stand_in(zeros(64, 64)), Int32(0), Int32(0), runtime.current_stream()
     run = runtime.compile(visitor(cluster, band=band, blocks=blocks), *arguments, arch=ARCH)
@@ -33,6 +35,28 @@ def test_every_tile_is_visited_once(cluster, band, blocks):
         run(visits, rows, columns)
         expected[: -(-rows // cluster) * cluster, :columns] = 1
         assert_equal(visits, expected)
+
+
+@pytest.mark.gpu
+def test_neighbouring_blocks_form_a_patch_and_each_knows_its_last_turn():
+    @cute.kernel
+    def kernel(turns, lasts, order):
+        for turn in order.mine():
+            turns[order[turn]], lasts[order[turn]] = turn, Int32(order.is_last(turn))
+
+    @cute.jit
+    def launcher(turns, lasts, stream):
+        order = tk.TileOrder(16, 10, blocks=40)
+        kernel(turns, lasts, order).launch(grid=order.grid, block=1, stream=stream)
+
+    turns, lasts = zeros(16, 10), zeros(16, 10)
+    arguments = stand_in(turns), stand_in(lasts), runtime.current_stream()
+    run = runtime.compile(launcher, *arguments, arch=ARCH)
+    require_gpu()
+    run(turns, lasts)
+    assert turns[4:8, :4].flatten().tolist() == list(range(16, 32))
+    assert turns[:, 8:].flatten().tolist() == list(range(128, 160))
+    assert_equal(lasts, (turns >= 120).int())
 
 
 def test_a_launch_with_another_cluster_is_refused():

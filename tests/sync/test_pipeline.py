@@ -8,7 +8,7 @@ from tests.support import assert_equal, in_order, integers, matching, program, r
 from tilekit import ldst, tma
 
 
-def summing(team, consumers, *, stages=3, cluster=1):
+def summing(team, consumers, *, stages=3, cluster=1, drain=False):
     """Every consumer thread adds up its column of x, one row a stage."""
     roles = tuple(getattr(team, name) for name in consumers)
 
@@ -18,7 +18,7 @@ def summing(team, consumers, *, stages=3, cluster=1):
     @program(host=host, team=team, grid=cluster, cluster=cluster)
     @cute.kernel
     def kernel(x, out):
-        pipe = tk.Pipeline(x, stages=stages, producer=team.load, consumer=roles)
+        pipe = tk.Pipeline(x, stages=stages, producer=team.load, consumer=roles, drain=drain)
 
         def load():
             for row in range(x.count(0)):
@@ -45,6 +45,7 @@ ARRANGEMENTS = {
     "one stage": ({"load": tk.Role(1), "left": tk.Role(4)}, {"stages": 1}),
     "cluster of 2": ({"load": tk.Role(1), "left": tk.Role(8)}, {"cluster": 2, "stages": 2}),
     "cluster of 8": ({"load": tk.Role(1), "left": tk.Role(2)}, {"cluster": 8}),
+    "drained": ({"load": tk.Role(1), "left": tk.Role(8)}, {"cluster": 4, "drain": True}),
 }
 
 
@@ -75,6 +76,12 @@ def test_a_release_fences_the_reads_and_a_cluster_ends_together(arch):
     )
     assert in_order(names, "ld.shared", "fence.proxy.async", r"mbarrier.arrive.*cluster")
     assert names[-3:] == ["barrier.cluster.arrive", "barrier.cluster.wait", "ret"]
+
+
+def test_a_drained_pipeline_waits_for_each_stage_in_place_of_the_cluster():
+    names = arrangement("drained")[0].opcodes(zeros(9, 256), zeros(8, 384))
+    assert names.count("barrier.cluster.wait") == 1
+    assert len(matching(names, "fence.acquire.sync_restrict")) > 3
 
 
 @pytest.mark.gpu

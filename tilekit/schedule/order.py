@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import cutlass
-from cutlass import Constexpr, Int32, Int64, Uint32, cute
+from cutlass import Boolean, Constexpr, Int32, Int64, Uint32, cute
 from cutlass.cute import arch
 
 from tilekit import cluster, ptx, target, trace
 from tilekit.errors import refusal, require, require_before_launch, require_constant, require_range
+
+PATCH = 4
+"""The columns of a band that are visited together."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,10 @@ class TileOrder:
     """Deals `rows` x `columns` tiles out to the blocks of a persistent kernel.
 
     Tiles are visited in bands `band` rows high, back and forth, so that those in flight together
-    share their operands in L2. Make it in the launcher, and launch with `grid=order.grid` and the
-    same `cluster`.
+    share their operands in L2. Without clusters a band goes four columns at a time, row by row. On
+    an idle Hopper 16 blocks in a row land in one GPC, where their requests for one tile merge, and
+    so they need only 8 tiles a step. Make it in the launcher, and launch with `grid=order.grid` and
+    the same `cluster`.
 
     Args:
         depth: The steps along K that a tile takes, for `steps`.
@@ -52,8 +57,11 @@ class TileOrder:
     clusters: Int32
     depth: Int32
     batch: tuple[Uint32, ...]
+    divisors: dict[str, cute.FastDivmodDivisor]
+    """A plain division would delay a block's first load by about 0.1 µs."""
     cluster: Constexpr[tuple[int, int, int]]
     band: Constexpr[int]
+    patch: Constexpr[int]
 
     def __init__(
         self,
@@ -83,9 +91,31 @@ class TileOrder:
             batch=tuple(map(Uint32, batch)),
             cluster=shape,
             band=max(band // shape[0], 1),
+            patch=PATCH if math.prod(shape) == 1 else 1,
+            divisors={},
         )
         blocks = Int32(target.multiprocessors() if blocks is None else blocks)
         self._deal(Int32(turns), cutlass.max(blocks // math.prod(shape), 1))
+        self._divide_by(
+            round=self.clusters,
+            matrix=rows * columns,
+            band=columns * cutlass.min(rows, self.band),
+            last_band=quotient_and_rest(rows, self.band)[1],
+            last_patch=quotient_and_rest(columns, self.patch)[1],
+        )
+
+    def _divide_by(self, **divisors: Any) -> None:
+        for name, divisor in divisors.items():
+            self.divisors[name] = cute.FastDivmodDivisor(cutlass.max(Int32(divisor), 1))
+
+    def _divmod(self, dividend: Any, name: str) -> tuple[Uint32, Uint32]:
+        quotient, rest = divmod(Int32(dividend), self.divisors[name])
+        return Uint32(quotient), Uint32(rest)
+
+    def _divmod_part(self, dividend: Any, left: Any, size: int, last: str) -> list[Uint32]:
+        """Divide by `size`, or by the divisor named `last` if less than that is `left`."""
+        both = zip(self._divmod(dividend, last), quotient_and_rest(dividend, size), strict=True)
+        return [Uint32(cutlass.select_(left < size, *pair)) for pair in both]
 
     def _deal(self, turns: Int32, resident: Int32) -> None:
         # Blocks that would not save a round only draw power, which lowers the others' clock.
@@ -99,9 +129,15 @@ class TileOrder:
     def mine(self) -> Any:
         """The turns that this block takes: `for turn in order.mine(): m, n = order[turn]`."""
         self._require_cluster()
-        step = arch.grid_dim()[0] // self.cluster[0]
         # A generator here would lose the updates that the loop's body makes to scalars.
-        return cutlass.range(self._first_turn(), self._end_of_turns(step), step, unroll=1)
+        return cutlass.range(self._first_turn(), self._end_of_turns(), self._step(), unroll=1)
+
+    def is_last(self, turn: Any) -> Boolean:
+        """Whether this block takes no turn after that one."""
+        return turn + self._step() >= self._end_of_turns()
+
+    def _step(self) -> Int32:
+        return arch.grid_dim()[0] // self.cluster[0]
 
     def _require_cluster(self) -> None:
         shape = trace.cluster_shape("TileOrder")
@@ -113,7 +149,7 @@ class TileOrder:
     def _first_turn(self) -> Int32:
         return arch.block_idx()[0] // self.cluster[0]
 
-    def _end_of_turns(self, step: Int32) -> Int32:
+    def _end_of_turns(self) -> Int32:
         return Int32(math.prod(self.batch, start=self.cluster_rows * self.cluster_columns))
 
     def __iter__(self) -> NoReturn:
@@ -121,13 +157,20 @@ class TileOrder:
 
     def __getitem__(self, turn: Any) -> tuple[Int32, ...]:
         """The index of this block's tile in that turn: any batch axes, its row and its column."""
-        rows, columns, (x, y, z) = self.cluster_rows, self.cluster_columns, self.cluster
-        matrix, turn = quotient_and_rest(turn, rows * columns) if self.batch else (0, turn)
-        band, within = quotient_and_rest(turn, columns * self.band)
+        rows, columns, (x, y, _) = self.cluster_rows, self.cluster_columns, self.cluster
+        matrix, turn = self._divmod(turn, "matrix") if self.batch else (0, turn)
+        band, within = self._divmod(turn, "band")
         top = band * self.band
-        column, row = quotient_and_rest(within, cutlass.min(rows - top, Uint32(self.band)))
+        height = cutlass.min(rows - top, Uint32(self.band))
+        column, row = self._divmod_part(within, height, self.band, "last_band")
+        if self.patch > 1:
+            left = column & ~(self.patch - 1)
+            row, right = self._divmod_part(
+                within - left * height, columns - left, self.patch, "last_patch"
+            )
+            column = left + right
         column = cutlass.select_(band & 1 == 0, column, columns - 1 - column)
-        down, across, _ = arch.block_in_cluster_idx() if y * z > 1 else (cluster.rank(), 0, 0)
+        down, across, _ = cluster.index()
         index = *self._batch_index(matrix), (top + row) * x + down, column * y + across
         # Left to itself, the compiler divides where the index is used, and not while MMAs run.
         return tuple(ptx.emit("mov.b32", Int32, Int32(at)) for at in index)
@@ -144,7 +187,7 @@ class TileOrder:
         Every other round runs backwards, so it starts with what the last one left in L2.
         """
         first, count = self._part_of(Int32(0), self.depth)
-        back = Int32(Uint32(turn) // Uint32(self.clusters)) & 1
+        back = Int32(self._divmod(turn, "round")[0]) & 1
         return Steps(first, count, first + back * (count - 1), 1 - 2 * back)
 
     def _part_of(self, start: Int32, count: Int32) -> tuple[Int32, Int32]:

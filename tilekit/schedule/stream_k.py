@@ -10,7 +10,7 @@ from cutlass import Boolean, Constexpr, Int32, Int64, Uint32, cute, select_
 from tilekit import _dsl, cluster, ldst, numeric, trace, warp
 from tilekit.errors import require, require_before_launch
 from tilekit.fragment.fragment import Fragment
-from tilekit.schedule.order import Steps, TileOrder, ceil_div, quotient_and_rest
+from tilekit.schedule.order import Steps, TileOrder, ceil_div
 from tilekit.sync.polling import wait_until
 from tilekit.target import MAX_WARPS, WARP
 
@@ -44,8 +44,8 @@ class StreamK(TileOrder):
     """The cluster in place p takes this many of the shared tiles' steps, from p * `share` on."""
     pitch: Int32
     """From a shared tile's first step to the next's: `depth`, or whole shares if there is room."""
-    abreast: Int32
-    """So many neighbouring clusters take the same part of different tiles."""
+    apart: Int32
+    """The places between two tiles' shares of the same part, which neighbouring clusters take."""
     shape: Constexpr[tuple[int, int]]
 
     def __init__(
@@ -95,23 +95,24 @@ class StreamK(TileOrder):
         steps = (turns - whole) * pitch
         clusters = select_(whole > 0, resident, cutlass.max(ceil_div(steps, share), 1))
         vars(self).update(whole=whole, shared_steps=steps, share=share, clusters=Int32(clusters))
-        vars(self).update(pitch=pitch, abreast=Int32(select_(even, turns, Int32(1))))
+        vars(self).update(pitch=pitch, apart=parts)
+        self._divide_by(pitch=pitch, abreast=select_(even, turns, Int32(1)))
 
     def _place(self) -> Int32:
         """This cluster's among the shares. Neighbours that read the same tiles spare L2."""
-        part, tile = quotient_and_rest(self._first_turn(), self.abreast)
-        return Int32(tile * (Uint32(self.clusters) // Uint32(self.abreast)) + part)
+        part, tile = self._divmod(self._first_turn(), "abreast")
+        return Int32(tile * self.apart + part)
 
     def _my_share(self) -> tuple[Int32, Int32, Int32]:
         """This cluster's first shared step, the end of them, and the last tile that they are in."""
         start = self._place() * self.share
         stop = cutlass.min(start + self.share, self.shared_steps)
-        return start, stop, Int32(Uint32(stop - 1) // Uint32(self.pitch))
+        return start, stop, Int32(self._divmod(cutlass.max(stop - 1, 0), "pitch")[0])
 
-    def _end_of_turns(self, step: Int32) -> Int32:
+    def _end_of_turns(self) -> Int32:
         start, stop, last = self._my_share()
         tiles = select_(start < stop, 1 + Int32(start < last * self.pitch), Int32(0))
-        return self.whole + Int32(tiles) * step
+        return self.whole + Int32(tiles) * self._step()
 
     def _work(self, turn: Int32) -> tuple[Int32, Int32, Int32]:
         """The tile of a turn, and the cluster's steps in it.

@@ -48,10 +48,15 @@ class TriangleOrder(TileOrder):
         rounds, rest = quotient_and_rest(group * self.cluster_rows, self.clusters)
         return rounds + Uint32(self._seat(rounds) < rest)
 
-    def mine(self) -> Any:
-        self._require_cluster()
+    def _first_turn(self) -> Int32:
+        return Int32(0)
+
+    def _step(self) -> Int32:
+        return Int32(1)
+
+    def _end_of_turns(self) -> Int32:
         turns = (self.groups - 1) * self._turns_in(self.group) + self._turns_in(self.last_group)
-        return cutlass.range(Int32(select_(math.prod(self.batch) == 0, Uint32(0), turns)), unroll=1)
+        return Int32(select_(math.prod(self.batch) == 0, Uint32(0), turns))
 
     def __getitem__(self, turn: Any) -> tuple[Int32, ...]:
         each = self._turns_in(self.group)

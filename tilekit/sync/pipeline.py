@@ -52,6 +52,9 @@ class Pipeline:
     and bytes from the copies issued. Every consumer role reads every stage: of a role with copies,
     one copy does, and the others `skip` it. Both sides default to the whole block. The whole block
     makes the pipeline, before the roles part.
+
+    With a multicast, a cluster's blocks meet before they exit, which takes about 0.7 µs. If every
+    stage that is filled is also released, pass `drain=True`: the producer waits for that instead.
     """
 
     buffers: tuple[cute.Tensor, ...]
@@ -76,6 +79,7 @@ class Pipeline:
         stages: int,
         producer: Role | None = None,
         consumer: Role | tuple[Role, ...] | None = None,
+        drain: bool = False,
     ) -> None:
         trace.require_kernel("Pipeline")
         require_constant("Pipeline", "stages", stages, 1, 64)
@@ -90,6 +94,7 @@ class Pipeline:
         consumers = tuple(Role.given("Pipeline", role) for role in listed)
         pair = any(source.pair for source in maps)
         blocks = cluster.plane() if pair or any(source.sharers > 1 for source in maps) else 1
+        drain = drain and blocks > 1 and not pair
         tiles = [operand if isinstance(operand, Tile) else operand.tile for operand in operands]
         by_threads = len(maps) < len(operands)
         # Each warp commits, and each thread that may have used cp.async reports on its copies.
@@ -109,8 +114,8 @@ class Pipeline:
                     source.prefetch()
             vars(self).update(
                 buffers=tuple(tile.allocate(stages) for tile in tiles),
-                full=allocate_at_entry(fills, stages),
-                empty=allocate_at_entry(frees, stages),
+                full=replace(allocate_at_entry(fills, stages), awaited=drain),
+                empty=replace(allocate_at_entry(frees, stages), awaited=drain),
                 # Waiting for parity 1 of a fresh barrier returns at once: every stage starts free.
                 head=trace.cell(0, 1),
                 tail=trace.cell(0, 0),
@@ -120,6 +125,8 @@ class Pipeline:
         require_whole_block()
         trace.finally_check(partial(self._check_protocol, self._uses(), user_line()))
         trace.at_entry(object(), set_up)  # From there, an MMA or the exit can always reach it.
+        if drain:
+            self.await_releases_at_exit()
 
     def acquire(self) -> "FreeStage":
         """Wait until the next stage is free. Every warp of the producer calls."""

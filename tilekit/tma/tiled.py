@@ -8,7 +8,6 @@ from typing import Any
 
 import cutlass
 from cutlass import Int16, Int32, Int64, cute
-from cutlass.cute import arch
 
 from tilekit import _dsl, checked, cluster, ptx, trace, warp
 from tilekit.errors import require, require_type
@@ -59,8 +58,7 @@ def _multicast(source: Map) -> tuple[Any, Int16]:
         f"tma.load: {source.name} is multicast to {source.multicast} blocks, but the cluster is "
         f"{(x, y, z)}. Along x and y, share a tile with all the blocks or with none.",
     )
-    cluster.outlive_peers()
-    here_x, here_y, _ = arch.block_in_cluster_idx()
+    here_x, here_y, _ = cluster.index()
     mask = sum(1 << i + j * x for i in range(across) for j in range(down))
     first = (here_x if across < x else 0) + (here_y * x if down < y else 0)
     share = (here_x if across > 1 else 0) + (here_y * across if down > 1 else 0)
@@ -96,6 +94,8 @@ def load(
     if source.pair:
         box = box.moved([cluster.rank() * source.tile.shape[0], *[0] * (len(source.box) - 1)])
     share, *masks = _multicast(source) if source.sharers > 1 else (0,)
+    if masks and not barrier.awaited:
+        cluster.outlive_peers()
     hint, policy = l2_hint("tma.load", l2)
     options = ptx.opcode(
         *("mbarrier::complete_tx::bytes", masks and "multicast::cluster"),

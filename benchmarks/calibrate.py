@@ -1,6 +1,7 @@
 """Fit the constants of the GEMM's cost model to this GPU, and print them.
 
-The fit is to how a shape's configurations differ in time, and most of all its fastest ones.
+The fit is to how a shape's configurations differ in time, and most of all those that are fastest
+or that the model thinks so.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from benchmarks import shapes
 from tilekit.debug import timing
 from tilekit.ops import choices, costs, gemms
 from tilekit.ops.epilogues import Finish
+from tilekit.ops.rates import HOPPER, Rates
 
 
 class Sample(NamedTuple):
@@ -38,27 +40,29 @@ def sample(shape, gpu, count):
 
 def fit(samples, gpu):
     """Constants that the samples say little about stay near their present values."""
-    start = numpy.log(costs.HOPPER)
+    start = numpy.log(HOPPER)
 
     def residuals(logarithms):
-        rates, parts = costs.Rates(*numpy.exp(logarithms)), [0.12 * (logarithms - start)]
+        rates, parts = Rates(*numpy.exp(logarithms)), [0.05 * (logarithms - start)]
         for problem, model, measured in samples:
-            errors = numpy.log(model.nanoseconds(problem, gpu, rates)[:, 0] / measured)
-            weights = (measured.min() / measured) ** 2
-            common = numpy.average(errors, weights=weights)
+            estimated = model.nanoseconds(problem, gpu, rates)[:, 0]
+            errors, closeness = numpy.log(estimated / measured), measured.min() / measured
+            common = numpy.average(errors, weights=closeness**2)
+            weights = numpy.maximum(closeness, estimated.min() / estimated) ** 4
             parts += [(errors - common) * weights, [common / 2]]
         return numpy.concatenate(parts)
 
-    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.03, max_nfev=15)
-    return costs.Rates(*numpy.exp(found.x))
+    found = least_squares(residuals, start, loss="soft_l1", f_scale=0.06, max_nfev=15)
+    return Rates(*numpy.exp(found.x))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calibrate", description=__doc__)
-    parser.add_argument("--shapes", type=int, default=300)
-    parser.add_argument("--choices", type=int, default=16, help="how many to time for each shape")
+    parser.add_argument("--shapes", type=int, default=420)
+    parser.add_argument("--choices", type=int, default=30, help="how many to time for each shape")
     options, gpu = parser.parse_args(), costs.Gpu.of(torch.device("cuda"))
-    drawn = shapes.draw(options.shapes, seed=1)  # The benchmark's draw has another seed.
+    # The benchmark's draw has another seed.
+    drawn = [*shapes.draw(options.shapes, seed=1), *shapes.free(options.shapes // 3, seed=1)]
     rates = fit([sample(shape, gpu, options.choices) for shape in tqdm(drawn)], gpu)
     for name, value in rates._asdict().items():
         print(f"    {name}: float = {value:.3g}")

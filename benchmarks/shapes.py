@@ -13,6 +13,7 @@ MODELS = [
     *[(5120, 13824, 10240), (7168, 2048, 1536), (8192, 28672, 2048)],
 ]
 VOCABULARIES = [32000, 50304, 128256]
+LAYOUTS = ["NT", "NT", "NN", "TN", "TT"]
 MAX_FLOPS = 1.5e12
 
 
@@ -47,7 +48,7 @@ def _one(chance):
     width, hidden, keys = chance.choice(MODELS)
     layers = [(width, width), (width + keys, width), (keys, width), (hidden, width)]
     n, k = chance.choice([*layers, (width, hidden), (chance.choice(VOCABULARIES), width)])
-    layout = chance.choice(["NT", "NT", "NN", "TN", "TT"])
+    layout = chance.choice(LAYOUTS)
     # Only a layer's forward pass sees very few tokens. Half of the counts are powers of two.
     bits = chance.uniform(0 if layout == "NT" else 6, 14.3)
     tokens = 2 ** round(bits) if chance.random() < 0.5 or bits < 3 else round(2**bits / 8) * 8
@@ -61,3 +62,17 @@ def draw(count, seed):
         if (shape := _one(chance)).flops <= MAX_FLOPS and shape not in shapes:
             shapes.append(shape)
     return shapes
+
+
+def free(count, seed):
+    """Sizes that no layer has. Half have few tiles and a long K, and some an unaligned result."""
+    chance = Random(seed)
+
+    def size(least, most):
+        unit = chance.choice([8, 64, 128, 256])
+        return max(round(least * (most / least) ** chance.random() / unit), 1) * unit
+
+    for i in range(count):
+        sides, depth = ((100, 1400), (4000, 32000)) if i % 2 else ((400, 7000), (250, 5000))
+        m, n, k, layout = size(*sides), size(*sides), size(*depth), chance.choice(LAYOUTS)
+        yield Shape(m, n + 1, k) if i % 8 == 0 else Shape(m, n, k, layout)

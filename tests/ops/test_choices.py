@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.ops.support import BF16, assert_product, operand
+from tests.ops.support import BF16, assert_product, meta, operand
 from tests.support import hopper_only, zeros
+from tilekit import runtime
 from tilekit.ops import choices, costs, gemms
 from tilekit.ops.epilogues import Finish
 
@@ -27,22 +28,26 @@ def test_every_kernel_is_exact(number):
             assert_product(c, a, b)
 
 
-@settings(max_examples=3)
-@given(n=st.integers(1, 60_000), k=st.integers(1, 30_000), by_rows=st.booleans())
-def test_any_m_takes_one_of_a_few_kernels(n, k, by_rows):
-    def kernel(m):
-        misaligned = (k if by_rows else m) % 64 > 0, k % 64 > 0
-        problem = costs.Problem(m, n, k, k_major=(by_rows, True), misaligned=misaligned)
-        choice, _ = choices.choose(problem, H100)
-        return choice.config, choice.parts > 0
+@pytest.mark.parametrize(
+    ("n", "k", "by_columns"), [(4096, 4096, False), (1000, 3000, False), (4097, 4099, True)]
+)
+def test_any_m_takes_one_of_a_dozen_kernels(n, k, by_columns, monkeypatch):
+    def note(function, *arguments):
+        variants.add((function, function.variant(*arguments, arch="sm_90a")._token()))
 
-    assert len(set(map(kernel, [*range(1, 256, 5), *range(256, 8193, 56)]))) <= 9 + 2 * by_rows
+    variants = set()
+    monkeypatch.setattr(runtime.Function, "bind", note)
+    monkeypatch.setattr(costs.Gpu, "of", lambda _: H100)
+    for m in *range(1, 70), *range(70, 8193, 37), *range(128, 8193, 128):
+        a = meta(k, m).T if by_columns else meta(m, k)
+        gemms.bind([a, meta(n, k).T, meta(m, n)], Finish(), False, "sm_90a")
+    assert 8 <= len(variants) <= 12
 
 
 def test_thin_products_swap_deep_ones_split_and_small_misaligned_operands_are_packed():
-    assert choices.choose(costs.Problem(16, 4096, 4096), H100)[0].config.swap
+    assert choices.choose(costs.Problem(16, 14336, 4096), H100)[0].config.swap
     assert choices.choose(costs.Problem(256, 256, 65536), H100)[0].parts > 1
-    ragged = costs.Problem(200, 128256, 3584, k_major=(False, True), misaligned=(True, False))
+    ragged = costs.Problem(200, 128256, 3584, k_major=(False, True), pitches=(16, 0))
     assert choices.choose(ragged, costs.Gpu(132, 4800))[1] == (True, False)
 
 

@@ -30,28 +30,38 @@ def gemm_kernel(
     acc = mma.Accumulator(
         shape, team.math, dtype=dtype, issuer=team.issue, pair=config.pair, promote=config.promote
     )
-    pipe = tk.Pipeline(a, b, stages=stages, producer=team.load, consumer=acc.issuer)
+    pipe = tk.Pipeline(a, b, stages=stages, producer=team.load, consumer=acc.issuer, drain=True)
     writer, turns = output.writer(acc, config, outbox_stages), tk.Turns(team.math)
-    tk.wait_for_previous_kernel()
-    tk.let_next_kernel_start()
+    staggered = config.staggered and acc.issuer == team.math and stages > 2
+    finishers = tk.Turns(team.math.warpgroups if const_expr(staggered) else tk.Role(1))
 
     def load() -> None:
         for turn in order.mine():
             index, steps = order[turn], order.steps(turn)
             for i in cutlass.range(steps.count, unroll=1):
+                if i == 0:  # Any sooner, and the addresses are computed after the wait.
+                    tk.wait_for_previous_kernel()
                 tma.fill(pipe, *boxes(a, b, index, steps[i]))
 
     def math() -> None:
+        tk.wait_for_previous_kernel()
+        tk.let_next_kernel_start()
         for turn in order.mine():
-            count = order.steps(turn).count
+            count, last = order.steps(turn).count, order.is_last(turn)
+            # A warpgroup that pauses holds one stage, so the one ahead can use all the others.
+            pause = Int32(cutlass.select_(last, cutlass.max(count - min(stages - 1, 4), 0), count))
             if turns.claim():
                 if acc.begin():
-                    for _ in cutlass.range(count, unroll=1):
+                    for i in cutlass.range(count, unroll=1):
+                        if i == pause:
+                            finishers.wait()
                         stage = pipe.wait()
                         acc.mma(*stage.tiles, release=stage)
                         if const_expr(config.half):
                             acc.wait()  # Stages are few and slow to come, so none is held.
                         writer.between_steps()
+                    if last:
+                        finishers.pass_on()
                 turns.pass_on()
                 if acc.end():
                     writer.finish(acc, order, turn)
@@ -109,7 +119,9 @@ def launch(
         **stream_k,
     )
     kernel = gemm_kernel(a, b, output, order, config, boxes)
-    config.team.launch(kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=True)
+    config.team.launch(
+        kernel, grid=order.grid, cluster=config.cluster, stream=stream, use_pdl=config.pdl
+    )
 
 
 def _product(

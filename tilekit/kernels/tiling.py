@@ -38,6 +38,9 @@ class Config:
     """Whether operands go through a `tma.TrimmedMap`, which suits ragged tiles."""
     half: bool = False
     """Whether to leave half of an SM's memory free, for the next kernel's block to start in."""
+    pdl: bool = True
+    """Whether blocks may start early. They then land on whichever SMs fall free, and not in order,
+    so fewer of their requests to L2 merge."""
     stages: int | None = None
     """By default, as many as fit."""
     blocks: int | None = None
@@ -55,6 +58,11 @@ class Config:
     def stored(self) -> tuple[int, int]:
         """The part of a tile that each block finishes."""
         return self.m, self.n // self.cluster[2]
+
+    @property
+    def staggered(self) -> bool:
+        """Whether warpgroups end the last tile in turn, so that its store overlaps MMAs."""
+        return self.team.math.warps > 4 and self.stored[1] == self.n >= 128 and not self.promote
 
     @property
     def sharing_a(self) -> dict[str, Any]:

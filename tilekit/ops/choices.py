@@ -13,8 +13,10 @@ import numpy
 from tilekit.kernels.tiling import Config
 from tilekit.ops.costs import LINE, Choice, Gpu, Model, Problem, packing_nanoseconds
 
+Tiles = Iterator[tuple[Config, bool]]
+
 _PARTS = (2, 3, 4, 5, 6, 7, 8, 12, 16)
-_SHARE_A, _SPLIT = (1, 2, 1), (1, 1, 2)
+_SHARE_A, _SHARE_B, _SPLIT = (1, 2, 1), (2, 1, 1), (1, 1, 2)
 
 # Values of M to plan for: round ones count more, and those of decoding most.
 _POWERS = 2.0 ** numpy.arange(3, 15)
@@ -22,30 +24,50 @@ _RAGGED = numpy.concatenate([numpy.geomspace(12, 200, 16), numpy.geomspace(200, 
 _LADDER = numpy.concatenate(
     [*[_POWERS] * 3, *[_POWERS[:2]] * 16, 3 * _POWERS[5:10], 5 * _POWERS[5:9], _RAGGED // 8 * 8 + 8]
 )
+# For a weight's gradient, whose M is the width of a layer.
+_WIDTHS = numpy.concatenate([numpy.geomspace(200, 32000, 160) // 128 * 128, _RAGGED[::8] // 8 * 8])
 
 
-def _tiles(k: int) -> Iterator[tuple[Config, bool]]:
-    """The configurations, for `k` elements to a cache line, and whether each has stream-K too."""
-    for cluster in (1, 1, 1), _SHARE_A:
-        yield Config(128, 256, k, cluster, "backlog"), True
-        yield Config(192, 192, k, cluster, "backlog"), False
-        yield Config(128, 192, k, cluster, "ping-pong"), False
-        yield Config(128, 128, k, cluster, "ping-pong"), False
-    for n in 224, 192, 176, 160, 144, 128, 112, 96, 80, 64:
-        yield Config(128, n, k, overlap="backlog"), n % 64 == 0
-    yield Config(256, 160, k), False
-    for n in 128, 96:
-        yield Config(192, n, k, overlap="backlog"), n == 128
-    for n in 256, 192, 160, 128, 96, 80, 64, 32:
-        yield Config(64, n, k if n > 64 else 2 * k), n == 64
-    for m, n in (128, 112), (64, 192), (64, 128), (64, 96):
-        yield Config(m, n, k, _SHARE_A), False
-    for m, n in (128, 160), (128, 128), (128, 96), (128, 80), (128, 64), (64, 64):
-        yield Config(m, n, k if m > 64 else 2 * k, _SPLIT), n >= 128
-    for m, n in (128, 224), (128, 160), (128, 96), (64, 160), (192, 96):
-        yield Config(m, n, k, swap=True), False
-    for n, cluster in itertools.product((16, 32), ((1, 1, 1), _SPLIT)):
-        yield Config(64, n, 2 * k, cluster, swap=True, half=True), n == 16 and cluster != _SPLIT
+def _family(m: int, widths: Iterable[int], streamed: Iterable[int] = (), **options: Any) -> Tiles:
+    """Tiles that differ in width. Those that are `streamed` have a stream-K kernel too."""
+    for n in widths:
+        lines = 2 if m == 64 and n <= 64 else 1  # A step of so small a tile would be too short.
+        yield Config(m, n, lines * LINE, **options), n in streamed
+
+
+def _tiles() -> Tiles:
+    """The configurations, for elements of one byte. Each was the best for some measured sizes."""
+    backlog: dict[str, Any] = {"overlap": "backlog"}
+    yield from _family(128, (256, 208, 176, 128, 80, 64), [256], **backlog)
+    yield from _family(192, (192, 160, 144, 128), **backlog)
+    yield from _family(256, [160])
+    yield from _family(64, [256], **backlog)
+    yield from _family(64, (160, 128, 64, 48, 32), [64])
+    # Blocks that start in order, for a long K.
+    yield from _family(128, (256, 192, 128, 112, 96, 80, 64), (128, 64), pdl=False, **backlog)
+    yield from _family(192, (192, 128), pdl=False, **backlog)
+    yield from _family(128, [128], pdl=False, overlap="ping-pong")
+    yield from _family(64, (192, 128, 64), (128, 64), pdl=False)
+    # Multicast, for many rounds or for rows that start between cache lines.
+    yield from _family(128, (256, 224, 160, 144), [256], cluster=_SHARE_A, **backlog)
+    yield from _family(192, [192], cluster=_SHARE_A, **backlog)
+    yield from _family(128, (192, 128), cluster=_SHARE_A, overlap="ping-pong")
+    yield from _family(64, [192], cluster=_SHARE_A)
+    yield from _family(128, [256], cluster=_SHARE_B, **backlog)
+    yield from _family(256, [128], cluster=_SHARE_B, **backlog)
+    yield from _family(64, [64], cluster=_SHARE_B)
+    yield from _family(128, (128, 64), (128, 64), cluster=(1, 4, 1), **backlog)
+    yield from _family(128, [128], cluster=(2, 2, 1), **backlog)
+    yield from _family(64, [64], [64], cluster=(2, 2, 1))
+    # The transposed product, whose narrow side fits M closely.
+    yield from _family(192, (176, 96), swap=True)
+    yield from _family(128, (224, 144), swap=True)
+    yield from _family(128, (176, 96), swap=True, pdl=False)
+    yield from _family(64, [160], swap=True)
+    # A small M.
+    yield from _family(128, (80, 64), cluster=_SPLIT)
+    yield from _family(64, (32, 16), [16], swap=True, half=True)
+    yield from _family(64, (32, 16), swap=True, half=True, cluster=_SPLIT)
 
 
 def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
@@ -54,7 +76,7 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     # Small tiles wait for memory, so they can afford to be accurate.
     promote = problem.promote or (problem.float8 and config.m * config.n <= 8192)
     ping_pong, wide = config.overlap == "ping-pong", config.m > 64 and config.n > 128
-    if promote and (sums > 128 or ping_pong or config.m == 192 or config.n == 224):
+    if promote and (sums > 128 or ping_pong or config.m == 192 or 192 < config.n < 256):
         return None
     if sums > 160 and (problem.crowded or problem.float8):
         return None
@@ -65,14 +87,18 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     overlap = None if no_room and not ping_pong else config.overlap
     # Trimming costs the largest tile 1%, and its twin that shares A serves ragged sizes.
     trim = (config.m, config.n) != (128, 256) or config.cluster == _SHARE_A
-    return replace(config, overlap=overlap, promote=promote, trim=trim, blocks=gpu.multiprocessors)
+    # Clusters of four find room on only 120 of 132 SMs.
+    blocks = (
+        gpu.multiprocessors if math.prod(config.cluster) < 4 else gpu.multiprocessors * 10 // 11
+    )
+    return replace(config, overlap=overlap, promote=promote, trim=trim, blocks=blocks)
 
 
 def candidates(problem: Problem, gpu: Gpu) -> list[list[Choice]]:
     """The choices for a problem of this kind, grouped by the kernel that they run."""
     kernels = []
-    for tile, stream_k in _tiles(LINE // problem.itemsize):
-        if config := _adapted(tile, problem, gpu):
+    for tile, stream_k in _tiles():
+        if config := _adapted(replace(tile, k=tile.k // problem.itemsize), problem, gpu):
             kernels.append([Choice(config)])
             kernels += [[Choice(config, parts) for parts in _PARTS]] * stream_k
     return kernels
@@ -80,17 +106,19 @@ def candidates(problem: Problem, gpu: Gpu) -> list[list[Choice]]:
 
 def fastest_of(tiles: Iterable[Config], problem: Problem, gpu: Gpu) -> Config:
     """For another kernel on the GEMM's main loop, which has a short list of its own."""
-    choices = [Choice(config) for tile in tiles if (config := _adapted(tile, problem, gpu))]
+    configs = [config for tile in tiles if (config := _adapted(tile, problem, gpu))]
+    configs += [replace(config, pdl=False) for config in configs if config.cluster == (1, 1, 1)]
+    choices = [Choice(config) for config in configs]
     return choices[int(Model(choices).nanoseconds(problem, gpu).argmin())].config
 
 
 def _sized(problem: Problem, size: Any, transposed: bool) -> Problem:
     """The problem with another M, or with another N if it is the transpose of the user's."""
-    misaligned = list(problem.misaligned)
+    pitches = list(problem.pitches)
     if not problem.k_major[transposed]:
-        misaligned[transposed] = size * problem.itemsize % LINE > 0
+        pitches[transposed] = size * problem.itemsize % LINE
     sizes = {"n" if transposed else "m": size}
-    return replace(problem, **sizes, misaligned=(misaligned[0], misaligned[1]))
+    return replace(problem, **sizes, pitches=(pitches[0], pitches[1]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -101,7 +129,8 @@ def _shortlist(problem: Problem, gpu: Gpu, transposed: bool) -> tuple[list[Choic
     """
     kernels = candidates(problem, gpu)
     model = Model([choice for kernel in kernels for choice in kernel])
-    times = model.nanoseconds(_sized(problem, _LADDER, transposed), gpu)
+    sizes = _LADDER if any(problem.k_major) else _WIDTHS
+    times = model.nanoseconds(_sized(problem, sizes, transposed), gpu)
     times = numpy.minimum.reduceat(times, numpy.cumsum([0, *map(len, kernels[:-1])]))
     losses, count = (times / times.min(0)) ** 12, 11 if problem.k_major[transposed] else 9
     chosen: deque[int] = deque(maxlen=count - 1)
@@ -117,9 +146,9 @@ def choose(problem: Problem, gpu: Gpu, transposed: bool = False) -> tuple[Choice
     """The fastest choice, and for each operand whether to copy it into aligned rows first."""
     choices, model = _shortlist(_sized(problem, 0, transposed), gpu, transposed)
     options = []
-    for packs in itertools.product(*([False, True][: 1 + each] for each in problem.misaligned)):
-        a, b = (was and not packed for was, packed in zip(problem.misaligned, packs, strict=True))
-        times = model.nanoseconds(replace(problem, misaligned=(a, b)), gpu)
+    for packs in itertools.product(*([False, True][: 1 + bool(each)] for each in problem.pitches)):
+        a, b = (0 if packed else was for was, packed in zip(problem.pitches, packs, strict=True))
+        times = model.nanoseconds(replace(problem, pitches=(a, b)), gpu)
         total = times.min() + packing_nanoseconds(problem, packs, gpu)
         options.append((total, choices[int(times.argmin())], packs))
     return min(options, key=lambda option: option[0])[1:]

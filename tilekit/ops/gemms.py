@@ -100,6 +100,7 @@ def problem_of(
     promote: bool,
 ) -> costs.Problem:
     a_pitch, b_pitch = (math.prod(x.stride()[-2:]) * x.itemsize for x in (a, b))
+    matrices = sum(all(x.stride()[-2:]) for x in operands)
     return costs.Problem(
         m=c.shape[-2],
         n=c.shape[-1],
@@ -108,10 +109,10 @@ def problem_of(
         itemsize=a.itemsize,
         out_itemsize=c.itemsize,
         k_major=(a.stride(-1) == 1, b.stride(-2) == 1),
-        misaligned=(a_pitch % LINE > 0, b_pitch % LINE > 0),
+        pitches=(a_pitch % LINE, b_pitch % LINE),
         aligned_output=TensorKind.of(c, ends=False).aligned,
-        epilogue=finish.work,
-        crowded=len(operands) > 2 or any(all(x.stride()[-2:]) for x in operands),
+        epilogue=finish.work + 1.2 * matrices,
+        crowded=len(operands) > 2 or matrices > 0,
         float8=a.is_floating_point() and a.itemsize == 1,
         promote=promote,
     )

@@ -36,7 +36,7 @@ def _family(m: int, widths: Iterable[int], streamed: Iterable[int] = (), **optio
 
 
 def _tiles() -> Tiles:
-    """The configurations, for elements of one byte. Each was the best for some measured sizes."""
+    """The configurations, for elements of one byte."""
     backlog: dict[str, Any] = {"overlap": "backlog"}
     yield from _family(128, (256, 208, 176, 128, 80, 64), [256], **backlog)
     yield from _family(192, (192, 160, 144, 128), **backlog)
@@ -49,8 +49,9 @@ def _tiles() -> Tiles:
     yield from _family(128, [128], pdl=False, overlap="ping-pong")
     yield from _family(64, (192, 128, 64), (128, 64), pdl=False)
     # Multicast, for many rounds or for rows that start between cache lines.
-    yield from _family(128, (256, 224, 160, 144), [256], cluster=_SHARE_A, **backlog)
-    yield from _family(192, [192], cluster=_SHARE_A, **backlog)
+    yield from _family(128, (256, 224, 160, 144, 128), (256, 128), cluster=_SHARE_A, **backlog)
+    yield from _family(192, (192, 128), cluster=_SHARE_A, **backlog)
+    yield from _family(256, [160], cluster=_SHARE_A)
     yield from _family(128, (192, 128), cluster=_SHARE_A, overlap="ping-pong")
     yield from _family(64, [192], cluster=_SHARE_A)
     yield from _family(128, [256], cluster=_SHARE_B, **backlog)
@@ -62,7 +63,8 @@ def _tiles() -> Tiles:
     # The transposed product, whose narrow side fits M closely.
     yield from _family(192, (176, 96), swap=True)
     yield from _family(128, (224, 144), swap=True)
-    yield from _family(128, (176, 96), swap=True, pdl=False)
+    yield from _family(128, (176, 96), [96], swap=True, pdl=False)
+    yield from _family(64, [96], swap=True, pdl=False)
     yield from _family(64, [160], swap=True)
     # A small M.
     yield from _family(128, (80, 64), cluster=_SPLIT)

@@ -136,8 +136,10 @@ class Model:
         busy = _blend(r.power_overlap, sm, all_steps * energy / gpu.multiprocessors)
         multicast, streamed = self.x * self.y > 1, self.parts > 1
         busy = busy * (1 + self.trim * r.trim + streamed * r.stream_k + multicast * r.coupling)
-        # Clusters of four are fitted on misaligned operands alone, so keep them from the rest.
-        busy = busy * (1 + (self.size > 2) * (problem.pitches[0] + problem.pitches[1] == 0))
+        # Rule out what wins too rarely to foresee: a single round whose blocks are all at different
+        # steps, and clusters of four on aligned operands.
+        aligned = problem.pitches[0] + problem.pitches[1] == 0
+        busy = where(work.uneven & (work.rounds == 1) | (self.size > 2) & aligned, 4 * busy, busy)
         memory = self._memory_bytes(problem, work, r) / (gpu.bandwidth * r.memory)
 
         start = r.launch + multicast * r.multicast
@@ -224,10 +226,8 @@ class Model:
         blocks = work.clusters * self.size
         packed = 2 * blocks > gpu.multiprocessors * (1 + self.half)
         share = minimum(r.packing / where(packed, blocks, gpu.multiprocessors), 1)
-        phases = where(work.uneven & (work.rounds == 1), work.parts**r.uneven, 1)
-        together = maximum(work.clusters / phases, 1)
-        tiles = zip(self._footprint(work, together), (a, b), strict=True)
-        merged = phases * sum(n * (1 - (1 - share) ** (together / n)) * size for n, size in tiles)
+        tiles = zip(self._footprint(work, work.clusters), (a, b), strict=True)
+        merged = sum(n * (1 - (1 - share) ** (work.clusters / n)) * size for n, size in tiles)
 
         steps, later = work.depth / (self.z * work.parts), (work.rounds - 1) * work.depth
         drift = r.drift * (work.rounds == 1) * (1 - numpy.exp(-((steps / r.drift_steps) ** 2)))

@@ -12,7 +12,7 @@ def compile_for(shape):
 
 
 def run():
-    drawn = shapes.draw(100, seed=0)
+    drawn = shapes.draw(100, seed=3)
     with ProcessPoolExecutor(12, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(compile_for, drawn))  # They leave the kernels in the disk cache.
     rows = [row for s in drawn for row in gemm.product("Random draw", s, rounds=5, pause=0.015)]

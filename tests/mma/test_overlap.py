@@ -158,3 +158,30 @@ def test_tiles_of_several_spans_do_not_stack():
 
     with refused("tiles of 32x128 Float16, swizzle 128 cannot be stacked"):
         kernel.report(zeros(64, 128, dtype=torch.float16))
+
+
+@pytest.mark.gpu
+@hopper_only
+def test_sums_that_are_never_read_do_not_stop_a_drain():
+    team = tk.Team(math=tk.Role(4), load=tk.Role(1))
+
+    def host(a, b, c):
+        return tma.Map(a, (64, 64)), tma.Map(b, (64, 64), multicast=2), c
+
+    @program(host=host, team=team, grid=2, cluster=2)
+    @cute.kernel
+    def kernel(a, b, c):
+        acc = mma.Accumulator((64, 64), team.math)
+        pipe = tk.Pipeline(a, b, stages=2, producer=team.load, consumer=team.math, drain=True)
+
+        def math():
+            stage = pipe.wait()
+            acc.mma(*stage.tiles, release=stage)
+            if tk.cluster.rank() == 0:
+                acc.read().store(c, (0, 0))
+
+        team.run(load=lambda: tma.fill(pipe, a[0, 0], b[0, 0]), math=math)
+
+    a, b, c = tensors()
+    kernel.run(a, b, c)
+    assert_equal(c[:, :64], a.float() @ b.float().T)

@@ -53,7 +53,7 @@ def test_thin_products_swap_deep_ones_split_and_small_misaligned_operands_are_pa
 
 @given(
     sizes=st.tuples(*[st.integers(1, 100) | st.integers(1, 2**31 - 1024)] * 3),
-    multiprocessors=st.sampled_from([14, 78, 114, 132]),
+    multiprocessors=st.sampled_from([1, 4, 14, 78, 114, 132]),
     transposed=st.booleans(),
 )
 @settings(max_examples=30)

@@ -55,7 +55,7 @@ def test_other_formats_are_copied():
 
 @pytest.mark.parametrize(
     ("arch", "config"),
-    [*(("sm_90a", tile) for tile in convolutions.TILES), ("sm_100a", Config(n=128))],
+    [*(("sm_90a", tile) for tile in convolutions.TILES if tile.pdl), ("sm_100a", Config(n=128))],
 )
 def test_it_compiles_without_spills_or_serialised_mmas(arch, config):
     x, window = meta(2, 8, 8, 64), [(3, 3), (1, 1), (1, 1), (1, 1)]

@@ -1,6 +1,6 @@
 """How a GEMM, or a chain of two, is cut up among blocks and warps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from cutlass import cute
@@ -81,6 +81,11 @@ class Config:
         outbox = piece_bytes * math.all_copies.warps
         stages = self.stages or min((free - outbox) // stage_bytes, MAX_STAGES)
         return stages, min((free - stages * stage_bytes) // max(outbox, 1), 4)
+
+
+def with_either_start(*configs: Config) -> list[Config]:
+    """These, and twins that start in order. Clusters never do, so they get none."""
+    return [*configs, *(replace(c, pdl=False) for c in configs if c.cluster == (1, 1, 1))]
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,25 @@ Tiles = Iterator[tuple[Config, bool]]
 _PARTS = (2, 3, 4, 5, 6, 7, 8, 12, 16)
 _SHARE_A, _SHARE_B, _SPLIT = (1, 2, 1), (2, 1, 1), (1, 1, 2)
 
-# Values of M to plan for: round ones count more, and those of decoding most.
-_POWERS = 2.0 ** numpy.arange(3, 15)
-_RAGGED = numpy.concatenate([numpy.geomspace(12, 200, 16), numpy.geomspace(200, 16000, 96)])
-_LADDER = numpy.concatenate(
-    [*[_POWERS] * 3, *[_POWERS[:2]] * 16, 3 * _POWERS[5:10], 5 * _POWERS[5:9], _RAGGED // 8 * 8 + 8]
+
+def _spread(least: int, most: int, count: int, unit: int = 8) -> Any:
+    return numpy.ceil(numpy.geomspace(least, most, count) / unit) * unit
+
+
+def _ladder(*groups: tuple[Any, float]) -> Any:
+    """Values of M to plan for, and under each how much it counts."""
+    return numpy.array([(size, weight) for sizes, weight in groups for size in sizes], float).T
+
+
+_POWERS = 2 ** numpy.arange(3, 15)
+_TOKENS = _ladder(
+    (_POWERS[:2], 18),
+    (_POWERS[2:], 5),
+    ([*3 * _POWERS[5:10], *5 * _POWERS[5:9]], 1.6),
+    ([*_spread(20, 190, 10), *_spread(200, 8000, 128), *_spread(8500, 16000, 8)], 1),
 )
-# For a weight's gradient, whose M is the width of a layer.
-_WIDTHS = numpy.concatenate([numpy.geomspace(200, 32000, 160) // 128 * 128, _RAGGED[::8] // 8 * 8])
+# A weight's gradient, whose M is the width of a layer.
+_WIDTHS = _ladder((_spread(100, 32000, 128, unit=128), 1), (_spread(20, 16000, 12), 1))
 
 
 def _family(m: int, widths: Iterable[int], streamed: Iterable[int] = (), **options: Any) -> Tiles:
@@ -89,10 +100,11 @@ def _adapted(config: Config, problem: Problem, gpu: Gpu) -> Config | None:
     overlap = None if no_room and not ping_pong else config.overlap
     # Trimming costs the largest tile 1%, and its twin that shares A serves ragged sizes.
     trim = (config.m, config.n) != (128, 256) or config.cluster == _SHARE_A
-    # Clusters of four find room on only 120 of 132 SMs.
-    blocks = (
-        gpu.multiprocessors if math.prod(config.cluster) < 4 else gpu.multiprocessors * 10 // 11
-    )
+    blocks = gpu.multiprocessors
+    if math.prod(config.cluster) == 4:  # These find room on only 120 of 132 SMs.
+        blocks = blocks * 10 // 11
+    if blocks < math.prod(config.cluster):
+        return None
     return replace(config, overlap=overlap, promote=promote, trim=trim, blocks=blocks)
 
 
@@ -108,9 +120,7 @@ def candidates(problem: Problem, gpu: Gpu) -> list[list[Choice]]:
 
 def fastest_of(tiles: Iterable[Config], problem: Problem, gpu: Gpu) -> Config:
     """For another kernel on the GEMM's main loop, which has a short list of its own."""
-    configs = [config for tile in tiles if (config := _adapted(tile, problem, gpu))]
-    configs += [replace(config, pdl=False) for config in configs if config.cluster == (1, 1, 1)]
-    choices = [Choice(config) for config in configs]
+    choices = [Choice(config) for tile in tiles if (config := _adapted(tile, problem, gpu))]
     return choices[int(Model(choices).nanoseconds(problem, gpu).argmin())].config
 
 
@@ -131,10 +141,11 @@ def _shortlist(problem: Problem, gpu: Gpu, transposed: bool) -> tuple[list[Choic
     """
     kernels = candidates(problem, gpu)
     model = Model([choice for kernel in kernels for choice in kernel])
-    sizes = _LADDER if any(problem.k_major) else _WIDTHS
+    sizes, weights = _TOKENS if any(problem.k_major) else _WIDTHS
     times = model.nanoseconds(_sized(problem, sizes, transposed), gpu)
     times = numpy.minimum.reduceat(times, numpy.cumsum([0, *map(len, kernels[:-1])]))
-    losses, count = (times / times.min(0)) ** 12, 11 if problem.k_major[transposed] else 9
+    losses = weights * (times / times.min(0)) ** 24  # The worst cases count most.
+    count = 11 if problem.k_major[transposed] else 9
     chosen: deque[int] = deque(maxlen=count - 1)
     for _ in range(3 * count):  # Each pick is made again, twice, in the light of the others.
         others = list(chosen)

@@ -11,7 +11,7 @@ from torch.nn import functional
 from tilekit import runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import conv
-from tilekit.kernels.tiling import Config
+from tilekit.kernels.tiling import Config, with_either_start
 from tilekit.ops import forward, gemms, operands, rules
 from tilekit.ops.costs import Problem
 from tilekit.runtime.arguments import TensorKind
@@ -20,7 +20,7 @@ from tilekit.tma.im2col import corners_of
 
 Tensor = torch.Tensor
 Pair = int | tuple[int, int]
-TILES = (
+TILES = with_either_start(
     *(Config(128, n, overlap="backlog") for n in (256, 192, 160, 128, 64)),
     Config(256, 128, overlap="backlog"),
     *(Config(m, n, overlap="ping-pong") for m, n in ((192, 128), (256, 64))),

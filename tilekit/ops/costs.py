@@ -85,7 +85,7 @@ def packing_nanoseconds(problem: Problem, packs: Sequence[bool], gpu: Gpu) -> fl
     """What it takes to copy those of `a` and `b` for which `packs` is true."""
     copied = itertools.compress((problem.m, problem.n), packs)
     nbytes = [2 * problem.batch * rows * problem.k * problem.itemsize for rows in copied]
-    return sum(1.5 * HOPPER.launch + each / (0.7 * gpu.bandwidth) for each in nbytes)
+    return sum(2.5 * HOPPER.launch + each / (0.6 * gpu.bandwidth) for each in nbytes)
 
 
 class _Work(NamedTuple):

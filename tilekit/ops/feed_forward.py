@@ -8,7 +8,7 @@ from tilekit import numeric, runtime
 from tilekit.errors import UsageError
 from tilekit.kernels import mlp as mlp_kernels
 from tilekit.kernels import swiglu as swiglu_kernels
-from tilekit.kernels.tiling import ChainConfig, Config
+from tilekit.kernels.tiling import ChainConfig, Config, with_either_start
 from tilekit.ops import forward, gemms, operands, rules
 from tilekit.ops.costs import Gpu, Problem
 from tilekit.ops.products import matmul
@@ -82,11 +82,11 @@ def _swiglu_tiles(rows: int, columns: int, gpu: Gpu) -> list[Config]:
             return math.ceil(columns / (n * gpu.multiprocessors)) * (n + 16)
 
         return [Config(64, min(range(32, 257, 16), key=share))]
-    return [
+    return with_either_start(
         *(Config(128, n, overlap="backlog") for n in (256, 224, 176, 128, 64)),
         *(Config(128, 192, cluster=(1, y, 1), overlap="ping-pong") for y in (1, 2)),
         *(Config(64, n) for n in (128, 64)),
-    ]
+    )
 
 
 def _bind_swiglu(x: Tensor, w_gate: Tensor, w_up: Tensor, out: Tensor) -> Launch:

@@ -126,6 +126,8 @@ class Pipeline:
         trace.finally_check(partial(self._check_protocol, self._uses(), user_line()))
         trace.at_entry(object(), set_up)  # From there, an MMA or the exit can always reach it.
         if drain:
+            for role in consumers:  # Sums that are never read leave their last stage held.
+                role.at_end(lambda: self._release_if_held(self.held[0]))
             self.await_releases_at_exit()
 
     def acquire(self) -> "FreeStage":

@@ -34,9 +34,7 @@ def conv2d(
     """`x` is (N, H, W, C), `w` is (K, *filter, C), and `out` is (pixels, K)."""
     window = {"stride": stride, "padding": padding, "dilation": dilation}
     patches = tma.Im2colMap(x, (config.m, config.k), filter, **window, **config.sharing_a)
-    weights = (tma.TrimmedMap if config.trim else tma.Map)(
-        w, (config.n, None, None, config.k), **config.sharing_b
-    )
+    weights = config.map(w, (config.n, None, None, config.k), **config.sharing_b)
     counts = patches.count(0), weights.count(0), patches.count(1) * filter[0] * filter[1]
     output = Output.of(out, config.stored)
     gemm.launch(patches, weights, output, config, stream, counts=counts, boxes=_boxes)

@@ -79,8 +79,7 @@ def _idle() -> None:
 def _operand_map(tensor: cute.Tensor, rows: int, config: Config, **sharing: Any) -> tma.Map:
     if tensor.element_type is Float32:  # TMA then rounds, where the MMA would truncate.
         tensor = cute.make_tensor(cute.recast_ptr(tensor.iterator, dtype=TFloat32), tensor.layout)
-    kind = tma.TrimmedMap if config.trim else tma.Map
-    return kind(tensor, (*[None] * (cute.rank(tensor) - 2), rows, config.k), **sharing)
+    return config.map(tensor, (*[None] * (cute.rank(tensor) - 2), rows, config.k), **sharing)
 
 
 def a_map(a: cute.Tensor, config: Config) -> tma.Map:

@@ -65,6 +65,11 @@ class Config:
         return self.team.math.warps > 4 and self.stored[1] == self.n >= 128 and not self.promote
 
     @property
+    def map(self) -> type[tma.Map]:
+        """The kind of map for an operand."""
+        return tma.TrimmedMap if self.trim else tma.Map
+
+    @property
     def sharing_a(self) -> dict[str, Any]:
         """The options of the map of A that follow from the cluster."""
         return {"multicast": (1, self.cluster[1])}

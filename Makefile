@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/python -m tilekit demo
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 16
+	$(BIN)/pytest -n auto --maxprocesses 16 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

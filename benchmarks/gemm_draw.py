@@ -1,4 +1,4 @@
-"""`ops.matmul` against cuBLAS on shapes drawn from real models, none of which it was fitted to."""
+"""`ops.matmul` against cuBLAS on shapes of real models, drawn with a seed that no fit has used."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor

@@ -11,8 +11,7 @@ from cutlass.cute import arch
 from tilekit import cluster, ptx, target, trace
 from tilekit.errors import refusal, require, require_before_launch, require_constant, require_range
 
-PATCH = 4
-"""The columns of a band that are visited together."""
+_PATCH = 4
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,6 @@ class TileOrder:
     """A plain division would delay a block's first load by about 0.1 µs."""
     cluster: Constexpr[tuple[int, int, int]]
     band: Constexpr[int]
-    patch: Constexpr[int]
 
     def __init__(
         self,
@@ -91,7 +89,6 @@ class TileOrder:
             batch=tuple(map(Uint32, batch)),
             cluster=shape,
             band=max(band // shape[0], 1),
-            patch=PATCH if math.prod(shape) == 1 else 1,
             divisors={},
         )
         blocks = Int32(target.multiprocessors() if blocks is None else blocks)
@@ -101,8 +98,13 @@ class TileOrder:
             matrix=rows * columns,
             band=columns * cutlass.min(rows, self.band),
             last_band=quotient_and_rest(rows, self.band)[1],
-            last_patch=quotient_and_rest(columns, self.patch)[1],
+            last_patch=quotient_and_rest(columns, self._patch)[1],
         )
+
+    @property
+    def _patch(self) -> int:
+        """The columns of a band that are visited together."""
+        return _PATCH if math.prod(self.cluster) == 1 else 1
 
     def _divide_by(self, **divisors: Any) -> None:
         for name, divisor in divisors.items():
@@ -163,10 +165,10 @@ class TileOrder:
         top = band * self.band
         height = cutlass.min(rows - top, Uint32(self.band))
         column, row = self._divmod_part(within, height, self.band, "last_band")
-        if self.patch > 1:
-            left = column & ~(self.patch - 1)
+        if self._patch > 1:
+            left = column & ~(self._patch - 1)
             row, right = self._divmod_part(
-                within - left * height, columns - left, self.patch, "last_patch"
+                within - left * height, columns - left, self._patch, "last_patch"
             )
             column = left + right
         column = cutlass.select_(band & 1 == 0, column, columns - 1 - column)

@@ -53,7 +53,7 @@ class Pipeline:
     one copy does, and the others `skip` it. Both sides default to the whole block. The whole block
     makes the pipeline, before the roles part.
 
-    With a multicast, a cluster's blocks meet before they exit, which takes about 0.7 µs. If every
+    With a multicast, a cluster's blocks meet before they exit, which costs about 0.4 µs. If every
     stage that is filled is also released, pass `drain=True`: the producer waits for that instead.
     """
 

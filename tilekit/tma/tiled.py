@@ -58,11 +58,11 @@ def _multicast(source: Map) -> tuple[Any, Int16]:
         f"tma.load: {source.name} is multicast to {source.multicast} blocks, but the cluster is "
         f"{(x, y, z)}. Along x and y, share a tile with all the blocks or with none.",
     )
-    here_x, here_y, _ = cluster.index()
+    here_x, here_y, here_z = cluster.index()
     mask = sum(1 << i + j * x for i in range(across) for j in range(down))
     first = (here_x if across < x else 0) + (here_y * x if down < y else 0)
     share = (here_x if across > 1 else 0) + (here_y * across if down > 1 else 0)
-    return share, Int16(mask << first + cluster.depth_rank() * x * y)
+    return share, Int16(mask << first + here_z * x * y)
 
 
 def load(
